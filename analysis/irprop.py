@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 _GROW, _SHRINK, _FIRST_STEP, _SMALLEST_STEP, _LARGEST_STEP = 1.2, 0.5, 0.1, 1e-6, 50.0
+_SATURATED = 16.0
 
 
 class IRpropRegressor(RegressorMixin, BaseEstimator):
@@ -41,17 +42,19 @@ class IRpropRegressor(RegressorMixin, BaseEstimator):
             raise ValueError("a sigmoid output cannot fit a negative target")
         self.scale_ = float(self.scale if targets.max() <= self.scale else 1.05 * targets.max())
         targets = (targets / self.scale_).astype(np.float32)
-        # sigmoid(z) = (1 + tanh(z / 2)) / 2, and numpy's tanh is much the faster.
-        halves = np.column_stack([inputs, np.ones(len(inputs), np.float32)]) / 2
-        count = (halves.shape[1] + 1) * self.hidden + 1
+        rows = np.column_stack([inputs, np.ones(len(inputs), np.float32)])
+        negated = np.ascontiguousarray(-rows.T)  # BLAS is faster when neither factor is transposed.
+        count = (rows.shape[1] + 1) * self.hidden + 1
         weights = np.random.default_rng(self.random_state).uniform(-0.1, 0.1, count).astype(np.float32)
         slopes, last_signs = np.zeros_like(weights), np.zeros_like(weights)
         steps = np.full_like(weights, _FIRST_STEP)
         (first, second), (first_slopes, second_slopes) = self._layers(weights), self._layers(slopes)
-        active = np.empty((self.hidden, len(inputs)), np.float32)
+        odds, active = np.empty((2, self.hidden, len(inputs)), np.float32)
         for epoch in range(self.max_epochs + 1):
-            np.tanh(np.matmul(first, halves.T, out=active), out=active)
-            output = expit((second[:-1] @ active + second[:-1].sum()) / 2 + second[-1])
+            # The sigmoid in place, at a third of expit's cost. The clip keeps slow subnormal numbers out.
+            np.exp(np.matmul(first, negated, out=odds).clip(-_SATURATED, _SATURATED, out=odds), out=odds)
+            np.divide(1, np.add(odds, 1, out=active), out=active)
+            output = expit(second[:-1] @ active + second[-1])
             error = output - targets
             self.mse_, self.n_iter_ = float(error @ error) / len(error), epoch
             if self.mse_ <= self.target_mse or epoch == self.max_epochs:
@@ -60,11 +63,10 @@ class IRpropRegressor(RegressorMixin, BaseEstimator):
             # output's slope is kept from vanishing when it saturates.
             error *= np.maximum(output * (1 - output), 0.0099)
             second_slopes[-1] = error.sum()
-            second_slopes[:-1] = active @ error + second_slopes[-1]
-            np.square(active, out=active)
-            np.subtract(1, active, out=active)
+            second_slopes[:-1] = active @ error
+            active -= np.square(active, out=odds)
             active *= error
-            np.matmul(active, halves, out=first_slopes)
+            np.matmul(active, rows, out=first_slopes)
             first_slopes *= second[:-1, None]
             signs = np.subtract(slopes > 0, slopes < 0, dtype=np.float32)
             agreement = signs * last_signs

@@ -26,6 +26,7 @@ def measure(protocol: str, rows: int, columns: int, seed: int) -> list[float]:
     sites = [[int(up * rows) * columns + int(across * columns)] for up, across in places]
     inputs = {"protocol": protocol, "rows": rows, "columns": columns, "outline": "rectangle", "seed": seed}
     inputs |= {"defect": "vacancy", "sites": sites, "temperature_k": 300.0, "sample_ps": 30.0, "timestep_fs": 2.0}
+    inputs["stretch"] = True
     with scratch() as folder:
         with timed() as cost:
             dynamics.calculation(inputs).run(Attempt(folder / "1", Site()))

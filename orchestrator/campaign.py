@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -114,6 +114,8 @@ class Campaign(ABC, Generic[P]):
     """An archive of results that ships with the campaign."""
     parallel_training: ClassVar[bool] = False
     """Whether `train` calls `data.parallel_map`, and so can use more than one core."""
+    earlier_defaults: ClassVar[Mapping[str, Any]] = {}
+    """For each parameter added since a release, the value that describes the campaigns stored without it."""
 
     def __init__(self, parameters: P) -> None:
         self.parameters = parameters
@@ -188,4 +190,4 @@ def campaign_class(kind: str) -> type[Campaign[Any]]:
 def instance(kind: str, parameters: dict[str, Any]) -> Campaign[Any]:
     """A campaign from parameters that were validated when they were stored."""
     chosen = campaign_class(kind)
-    return chosen(chosen.parameter_type.model_validate(parameters))
+    return chosen(chosen.parameter_type.model_validate({**chosen.earlier_defaults, **parameters}))

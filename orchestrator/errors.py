@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+
 
 class InputError(ValueError):
     """A file, option or setting is wrong. The message names it and the remedy. Exit status 2."""
@@ -28,3 +30,8 @@ class InterruptionError(Exception):
     def __init__(self, reason: str, *, planned: bool) -> None:
         super().__init__(reason)
         self.planned = planned
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """Whether a write failed for want of room or quota."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -5,43 +5,25 @@ It reserves Fireworks, counts the free cores of each node, and sends orders to o
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 import os
-import select
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator import recovery, stock
 from orchestrator.errors import InputError, WorkError
+from orchestrator.nodes import Node, nodes_of, with_news
 from orchestrator.process import ONE_THREAD
-from orchestrator.settings import PYTHON, Workspace
-from orchestrator.slurm import TIME_MARGIN, Allocation, srun
+from orchestrator.settings import Workspace
+from orchestrator.slurm import TIME_MARGIN, Allocation
 from orchestrator.store import Store
 from orchestrator.store.queue import SEEDS, TASK_MODULE, Firework, worker_query
 
 MAX_FAULTS_IN_A_ROW = 20
 _FIRST_POLL = 0.05
-
-
-@dataclass
-class Node:
-    """One node's agent and free cores."""
-
-    name: str
-    cores: int
-    command: list[str]
-    free: int = 0
-    agent: subprocess.Popen[bytes] | None = None
-    unread: bytes = b""
-    unfit: set[str] = field(default_factory=set)
-    """The campaigns that this node cannot run."""
 
 
 class Pilot:
@@ -53,14 +35,7 @@ class Pilot:
         self.workspace, self.store, self.site, self.campaign = workspace, store, workspace.site, campaign
         allocation = Allocation.current()
         self.deadline = allocation.deadline if allocation else math.inf
-        agent = [*PYTHON, "-m", "orchestrator.agent", str(workspace.root)]
-        if allocation and not cores:
-            self.nodes = [
-                Node(name, count, agent if name == allocation.this_node else [*srun(name, count), *agent])
-                for name, count in allocation.cores.items()
-            ]
-        else:
-            self.nodes = [Node("localhost", cores or len(os.sched_getaffinity(0)), agent)]
+        self.nodes = nodes_of(workspace, allocation, cores)
         self.query = worker_query(workspace.fworker) | ({"spec.campaign_name": campaign} if campaign else {})
         self.running: dict[int, tuple[Firework, list[Node]]] = {}
         self.problems: dict[str, str] = {}
@@ -76,8 +51,6 @@ class Pilot:
         previous = {number: signal.signal(number, self._on_signal) for number in stops}
         try:
             self._environment = {**os.environ, **ONE_THREAD, **stock.environment(self.workspace)}
-            for node in self.nodes:
-                node.free = node.cores
             recovery.sweep(self.store, self.site, force=True)
             if reserved and (firework := self.store.queue.find(reserved)) and firework["state"] == "RESERVED":
                 self._place(firework)
@@ -102,7 +75,7 @@ class Pilot:
             if self.signal and not draining:
                 draining = True
                 for node in self.nodes:
-                    self._send(node, {"checkpoint": True})
+                    node.send({"checkpoint": True})
             if not draining:
                 self._fill()
             if self.running:
@@ -160,42 +133,19 @@ class Pilot:
         self.launched += 1
         order = {"fw_id": firework["fw_id"], "campaign": name, "deadline": self.deadline, "ours": _is_ours(firework)}
         order |= {"hosts": [node.name for node in taken], "solo": bool(name) and not firework["launches"]}
-        if taken[0].agent is None:
-            taken[0].agent = subprocess.Popen(
-                taken[0].command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=self._environment,
-                bufsize=0,
-                process_group=0,
-            )
-        self._send(taken[0], order)
+        taken[0].start(self._environment)
+        taken[0].send(order)
         return True
-
-    @staticmethod
-    def _send(node: Node, message: dict[str, Any]) -> None:
-        if node.agent and node.agent.stdin:
-            with contextlib.suppress(OSError):  # An agent that has died is collected next.
-                node.agent.stdin.write(json.dumps(message).encode() + b"\n")
 
     def _collect(self, timeout: float) -> bool:
         """Wait for replies, and act on them. Returns whether there were any."""
-        pipes = {node.agent.stdout.fileno(): node for node in self.nodes if node.agent and node.agent.stdout}
-        poller = select.poll()
-        for pipe in pipes:
-            poller.register(pipe, select.POLLIN)
-        events = poller.poll(1000 * timeout)
-        for pipe, _ in events:
-            node = pipes[pipe]
-            if chunk := os.read(pipe, 65_536):
-                *lines, node.unread = (node.unread + chunk).split(b"\n")
-                replies = [json.loads(line) for line in lines if line.startswith(b'{"fw_id"')]
-            else:
-                self._end_agent(node)
+        answering = with_news(self.nodes, timeout)
+        for node in answering:
+            if (replies := node.receive()) is None:
                 replies = [{"fw_id": key, "died": True} for key, (_, taken) in self.running.items() if taken[0] is node]
             for reply in replies:
                 self._settle(reply)
-        return bool(events)
+        return bool(answering)
 
     def _settle(self, reply: dict[str, Any]) -> None:
         firework, taken = self.running.pop(reply["fw_id"])
@@ -235,23 +185,12 @@ class Pilot:
         expected = running - set(self.problems) or self.store.queue.count(["RESERVED", "RUNNING"], SEEDS, 1)
         return bool(expected) and idle_seconds < self.site.idle_seconds
 
-    @staticmethod
-    def _end_agent(node: Node) -> None:
-        if agent := node.agent:
-            node.agent, node.unread = None, b""
-            try:
-                agent.communicate(timeout=10)
-            except subprocess.TimeoutExpired:
-                agent.kill()
-
     def _shut_down(self) -> None:
         """End the workers and their engines, then put back what they had."""
         for node in self.nodes:
-            if node.agent and node.agent.stdin:
-                node.agent.stdin.close()
-                node.agent.stdin = None
+            node.hang_up()
         for node in self.nodes:
-            self._end_agent(node)
+            node.wait()
         for firework, _ in self.running.values():
             # A step has no checkpoint, so one that is longer than any allocation must not be tried for ever.
             timed_out = "useful_ranks" in firework["spec"] and self.signal == signal.SIGUSR1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from typing import Any
 from orchestrator import FORMAT, gates, planning, recovery
 from orchestrator.campaign import campaign_class
 from orchestrator.engines.calculation import Attempt
-from orchestrator.errors import CalculationError, InterruptionError
+from orchestrator.errors import CalculationError, InterruptionError, is_full_disk
 from orchestrator.process import stop_at_checkpoint, stop_now
 from orchestrator.slurm import TIME_MARGIN
 from orchestrator.store.documents import JobDocument
@@ -25,7 +24,6 @@ from orchestrator.store.results import encode
 from orchestrator.worker import Worker
 
 _UNJOURNALED_SECONDS = 1.0
-_FULL = (errno.ENOSPC, errno.EDQUOT)
 _gate_checked: dict[str, float] = {}
 
 
@@ -121,7 +119,7 @@ def _calculate(worker: Worker, job: JobDocument, attempt: Attempt) -> dict[str, 
         if not planned and worker.disk_is_low():
             shutil.rmtree(attempt.folder, ignore_errors=True)
             raise InterruptionError("the disk is full", planned=True) from None
-        if isinstance(error, OSError) and error.errno in _FULL:
+        if is_full_disk(error):
             shutil.rmtree(attempt.folder, ignore_errors=True)
             stop_now.wait(worker.site.lost_after_seconds)  # A quota does not show as free space.
             raise InterruptionError("the disk is full", planned=True) from None

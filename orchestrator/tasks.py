@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import traceback
 from typing import Any
 
 from fireworks import FiretaskBase, FWAction, explicit_serialize
 
 from orchestrator import campaign_file, control, gates, planning, recovery, reduction, simulation, training
-from orchestrator.errors import InputError, InterruptionError, WorkError
+from orchestrator.errors import InputError, InterruptionError, WorkError, is_full_disk
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.documents import CampaignDocument
 from orchestrator.worker import Worker
@@ -48,8 +47,7 @@ class _Step(FiretaskBase):
             worker.wait_for_room()
             changes = {**self.work(worker, campaign), "losses": 0}
         except Exception as error:
-            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            if full or isinstance(error, InterruptionError | DatabaseError):
+            if is_full_disk(error) or isinstance(error, InterruptionError | DatabaseError):
                 planned = isinstance(error, InterruptionError) and error.planned
                 recovery.release_step(store, worker.site, fw_id, None if planned else str(error))
                 return FWAction()

@@ -9,6 +9,7 @@ spec:
     name: demo-vacancy
     sample_ps: 3
     timestep_fs: 3.125
+    stretch: false
     sheets:
       train: {count: 32, rows: 22, columns: 11, min_defects: 2, max_defects: 6}
       test: {count: 6, rows: 30, columns: 15, min_defects: 2, max_defects: 8}

@@ -8,8 +8,9 @@ spec:
   parameters:
     name: vacancy
     sample_ps: 4
-    # The detector ignores a map's scale, so it can take the longest step.
+    # The detector ignores a map's scale and smooth background, so it can take the cheapest sheets.
     timestep_fs: 3.125
+    stretch: false
     sheets:
       train: {count: 260, rows: 38, columns: 19}
       test: {count: 60, rows: 50, columns: 25}

@@ -19,6 +19,7 @@ LEVELS = 3
 # Rows: the gap, then the spacings on each side of it, which count for less the further out they are.
 _SPACINGS = np.diff(np.eye(2 * LEVELS), axis=0)[[2, 1, 3, 0, 4]]
 _SPACING_ERROR_EV = np.array([0.008, 0.025, 0.025, 0.05, 0.05])
+_ROUGH_FLAKES = 50
 
 
 class TightBindingRegressor(RegressorMixin, BaseEstimator):
@@ -28,49 +29,52 @@ class TightBindingRegressor(RegressorMixin, BaseEstimator):
     under a fit without it (leave-one-out, to first order).
     """
 
-    def __init__(self, max_steps: int = 40, start: Array | None = None) -> None:
+    def __init__(self, max_steps: int = 40) -> None:
         self.max_steps = max_steps
-        self.start = start
 
     def fit(self, X: Sequence[Terms], y: ArrayLike, levels: ArrayLike | None = None) -> Self:
         """Fit to gaps `y`, and to `levels` (flakes, 2 LEVELS) around the gap where they are finite."""
-        targets = np.full((len(X), len(_SPACINGS)), np.nan)
-        if levels is not None:
-            targets = np.asarray(levels, dtype=float) @ _SPACINGS.T
+        known = np.full((len(X), 2 * LEVELS), np.nan) if levels is None else np.asarray(levels, dtype=float)
+        targets = known @ _SPACINGS.T
         targets[:, 0] = y
         weights = np.isfinite(targets) / _SPACING_ERROR_EV
-        solutions: list[Solution | None] = [None] * len(X)
-        errors = np.zeros_like(targets)
+        charges: list[Array | None] = [None] * len(X)
+        errors, slopes = np.zeros_like(targets), np.zeros((*targets.shape, len(PRIOR_MEAN)))
+        evaluated = np.full_like(PRIOR_MEAN, np.nan)
 
         # A deep level may be a sigma state, which the model lacks, so large errors count linearly.
         def residuals(offsets: Array) -> Array:
-            for i, (flake, last) in enumerate(zip(X, solutions, strict=True)):
-                solutions[i] = new = Solution(flake, PRIOR_MEAN + PRIOR_STD * offsets, last.excess if last else None)
-                errors[i] = np.nan_to_num(_SPACINGS @ new.levels(LEVELS) - targets[i])
+            if not np.array_equal(offsets, evaluated):
+                for i, flake in enumerate(X):
+                    solution = Solution(flake, PRIOR_MEAN + PRIOR_STD * offsets, charges[i])
+                    charges[i], slopes[i] = solution.excess, solution.slopes(_SPACINGS) * PRIOR_STD
+                    errors[i] = np.nan_to_num(_SPACINGS @ solution.levels(LEVELS) - targets[i])
+                evaluated[:] = offsets
             return np.concatenate([(weights * errors * _damping(weights * errors)).ravel(), offsets])
 
         def blocks() -> Array:
-            damping = _damping(weights * errors)
-            scale = weights / (damping * np.sqrt(1 + (weights * errors / 2) ** 2))
-            slopes = np.array([each.slopes(_SPACINGS) for each in solutions if each])
-            return np.asarray(scale[..., None] * slopes * PRIOR_STD)
+            scale = weights / (_damping(weights * errors) * np.sqrt(1 + (weights * errors / 2) ** 2))
+            return np.asarray(scale[..., None] * slopes)
 
         def jacobian(offsets: Array) -> Array:
             return np.vstack([*blocks(), np.eye(len(offsets))])
 
-        start = np.zeros_like(PRIOR_MEAN) if self.start is None else (self.start - PRIOR_MEAN) / PRIOR_STD
+        start = np.zeros_like(PRIOR_MEAN)
+        if len(X) > 2 * _ROUGH_FLAKES:  # Most of the steps can be taken on a few of the flakes.
+            some = slice(None, None, len(X) // _ROUGH_FLAKES)
+            rough = TightBindingRegressor(self.max_steps).fit(X[some], targets[some, 0], known[some])
+            start = (rough.predictor_.parameters - PRIOR_MEAN) / PRIOR_STD
         best = least_squares(residuals, start, jacobian, max_nfev=self.max_steps, ftol=1e-3).x
         scaled = residuals(best)[: targets.size].reshape(targets.shape)
-        self._calibrate(X, PRIOR_MEAN + PRIOR_STD * best, blocks(), scaled, errors[:, 0])
+        self._calibrate(PRIOR_MEAN + PRIOR_STD * best, blocks(), slopes[:, 0], scaled, errors[:, 0])
         return self
 
-    def _calibrate(self, X: Sequence[Terms], parameters: Array, blocks: Array, scaled: Array, errors: Array) -> None:
+    def _calibrate(self, parameters: Array, blocks: Array, gap_slopes: Array, scaled: Array, errors: Array) -> None:
         """Scale the Laplace covariance, and add a floor, to explain the leave-one-out errors."""
         stacked = blocks.reshape(-1, len(parameters))
         covariance = np.linalg.inv(stacked.T @ stacked + np.eye(len(parameters)))
-        held_out, variances = errors.copy(), np.zeros(len(X))
-        for i, (flake, block) in enumerate(zip(X, blocks, strict=True)):
-            slopes = Solution(flake, parameters).slopes(_SPACINGS[:1])[0] * PRIOR_STD
+        held_out, variances = errors.copy(), np.zeros(len(errors))
+        for i, (slopes, block) in enumerate(zip(gap_slopes, blocks, strict=True)):
             reach = block @ covariance
             lever = np.linalg.solve(np.eye(len(block)) - reach @ block.T, reach @ slopes)
             held_out[i] += lever @ scaled[i]

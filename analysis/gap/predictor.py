@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.gap.hamiltonian import BOND, Array, Terms
+from analysis.gap.hamiltonian import BOND, Array, Terms, terms
+from analysis.gap.skeleton import Skeleton
 from analysis.gap.tight_binding import Solution
 
 GAP = np.array([[-1.0, 1.0]])
 GAP_EV_PER_ANGSTROM = 4.0
 """How far a gap may move per Å of bond distortion (RMS). Training flakes are ideal, so this is a
 stated allowance, not a fitted one."""
+_MAX_CORES, _MAX_SHARED_SIZE, _CHUNK = 8, 1000, 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,18 @@ class GapPredictor:
         distortion = np.mean((np.linalg.norm(ends[0] - ends[1], axis=1) - BOND) ** 2)
         variance = slopes @ self.covariance @ slopes + self.floor_ev**2 + GAP_EV_PER_ANGSTROM**2 * distortion
         return gap, float(np.sqrt(variance))
+
+    def predict_many(self, flakes: Sequence[Skeleton]) -> Iterator[tuple[float, float]]:
+        """`predict` for each, in order. Many small flakes share a few cores; large ones would need too much memory."""
+        cores = min(_MAX_CORES, len(os.sched_getaffinity(0)), len(flakes) // _CHUNK)
+        if cores < 2 or max(flake.size for flake in flakes) > _MAX_SHARED_SIZE:
+            yield from map(self._predict_flake, flakes)
+        else:
+            with ProcessPoolExecutor(cores) as pool:
+                yield from pool.map(self._predict_flake, flakes, chunksize=_CHUNK)
+
+    def _predict_flake(self, flake: Skeleton) -> tuple[float, float]:
+        return self.predict(terms(flake))
 
     def expected_error(self, slopes: Array) -> float:
         """The mean absolute error (eV) to expect on flakes with these slopes (flakes, parameters)."""

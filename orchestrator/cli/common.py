@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -61,47 +59,3 @@ def conclude(workspace: Workspace, store: Store, name: str | None) -> None:
             print(f"  The models and report.html are in {workspace.results(row['name'])}")
     if any(row["state"] != "completed" for row in rows):
         raise typer.Exit(1)
-
-
-class Progress:
-    """Call it often. It shows a live bar on a terminal, and an occasional line in a log."""
-
-    def __init__(self, store: Store, name: str | None) -> None:
-        self.store, self.name, self.due, self.shown = store, name, 0.0, ""
-        self.live = None
-        if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.live import Live
-
-            self.live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
-
-    def __enter__(self) -> Progress:
-        if self.live:
-            self.live.start()
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        if self.live:
-            self.live.stop()
-
-    def __call__(self) -> None:
-        from orchestrator import status
-
-        if (started := time.monotonic()) < self.due:
-            return
-        rows = [row for row in status.describe_all(self.store, self.name) if row["state"] == "running"]
-        lines = ["; ".join([status.headline(row), *row["waiting_for"]]) for row in rows]
-        if self.live:
-            from rich.console import Group
-            from rich.progress_bar import ProgressBar
-            from rich.text import Text
-
-            bars = [
-                ProgressBar(row["jobs"]["total"] or None, row["jobs"]["done"] + row["jobs"]["failed"]) for row in rows
-            ]
-            self.live.update(Group(*map(Text, lines), *bars), refresh=True)
-        elif lines and self.shown != (text := "\n".join(lines)):
-            self.shown = text
-            print(text, file=sys.stderr, flush=True)
-        # Counting a huge campaign takes a while, and must not slow it down.
-        self.due = started + max(1 if self.live else 15, 50 * (time.monotonic() - started))

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.common import OptionalName, Progress, conclude, connect
+from orchestrator.cli.common import OptionalName, conclude, connect
+from orchestrator.cli.progress import Progress
 
 
 def feed(

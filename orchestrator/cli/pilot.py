@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.common import Progress, connect
+from orchestrator.cli.common import connect
+from orchestrator.cli.progress import Progress
 from orchestrator.cli.run import Workers
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.add import add_campaign
-from orchestrator.cli.common import CampaignFile, Overrides, Progress, conclude
+from orchestrator.cli.common import CampaignFile, Overrides, conclude
+from orchestrator.cli.progress import Progress
 
 Workers = Annotated[int | None, typer.Option(min=1, max=4096, help="Cores to use; by default all.")]
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.common import Json, OptionalName, Progress, connect, print_json, print_status
+from orchestrator.cli.common import Json, OptionalName, connect, print_json, print_status
+from orchestrator.cli.progress import Progress
 
 
 def status(

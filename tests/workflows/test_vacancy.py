@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from analysis.vibration.detector import Detector
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
 from orchestrator import archive, campaign_file, planning
+from orchestrator.campaign import instance
+from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import InputError
 from orchestrator.models import Model
 from orchestrator.settings import Site
@@ -52,6 +55,25 @@ def test_defects_take_out_the_right_number_of_atoms(defect, missing):
     calculation = dynamics.calculation(inputs)
     assert calculation.mobile.sum() == 722 - missing
     assert ([stage.duration_ps for stage in calculation.stages], calculation.timestep_fs) == ([25, 10, 4], 1)
+
+
+def test_the_fast_protocol_ends_in_the_same_box_whether_or_not_it_stretches(tmp_path):
+    boxes = []
+    for stretch in (True, False):
+        (inputs,) = jobs(1, rows=10, columns=5, max_defects=1, sample_ps=0.5, stretch=stretch)
+        calculation = dynamics.calculation(inputs)
+        assert len(calculation.stages) == 2 + stretch
+        stages = [*calculation.stages[:-1], replace(calculation.stages[-1], report={"x": "lx", "y": "ly"})]
+        result = replace(calculation, stages=stages).run(Attempt(tmp_path / str(stretch) / "1", Site()))
+        boxes.append([result["x"], result["y"]])
+    np.testing.assert_allclose(*boxes, rtol=1e-6)
+
+
+def test_a_campaign_stored_by_the_first_release_did_not_stretch():
+    stored = VacancyParameters(name="x").model_dump(mode="json")
+    assert instance("vacancy", stored).parameters.stretch
+    del stored["stretch"]
+    assert not instance("vacancy", stored).parameters.stretch
 
 
 def test_each_sheet_has_its_own_seed_and_test_sheets_are_not_training_sheets():

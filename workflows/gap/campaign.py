@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ase import Atoms
 
-from analysis.gap.descriptors import neighbourhoods
-from analysis.gap.skeleton import skeleton
 from orchestrator.campaign import Campaign, Ingested, Job, Run
-from orchestrator.engines.siesta import Siesta, outputs
+from orchestrator.engines.siesta import Siesta
 from workflows.gap import SHIPPED, dft, selection
 from workflows.gap.parameters import Dft, GapParameters
 
@@ -31,6 +30,10 @@ class GapCampaign(Campaign[GapParameters]):
     published = SHIPPED / "gaps.jsonl.gz"
     parallel_training = True
 
+    @cached_property
+    def _drawn(self) -> tuple[dict[str, list[selection.Inputs]], dict[str, Iterator[selection.Inputs]]]:
+        return selection.generated(self.parameters)
+
     def job(self, flake: selection.Inputs, role: str) -> Job:
         """A flake with this campaign's SIESTA settings."""
         return Job({**flake, "dft": self.parameters.dft.model_dump(mode="json")}, role)
@@ -38,9 +41,10 @@ class GapCampaign(Campaign[GapParameters]):
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file or an impossible count shows before anything runs."""
         if self.parameters.structures:
-            return [self.job(*each) for each in selection.own_flakes(self.parameters.structures)]
-        sets = selection.generated(self.parameters)[0]
-        return [self.job(flake, name) for name, flakes in sets.items() for flake in flakes]
+            from workflows.gap.own_files import own_flakes
+
+            return [self.job(*each) for each in own_flakes(self.parameters.structures)]
+        return [self.job(flake, name) for name, flakes in self._drawn[0].items() for flake in flakes]
 
     @staticmethod
     def calculation(inputs: dict[str, Any]) -> Siesta:
@@ -49,14 +53,8 @@ class GapCampaign(Campaign[GapParameters]):
 
     @staticmethod
     def features(run: Run) -> dict[str, Any]:
-        """The gap, the levels around it, and Method 2's inputs."""
-        atoms = selection.atoms_of(run.inputs)
-        described = neighbourhoods(skeleton(atoms.numbers, atoms.positions))
-        fraction = (described["B"] + described["N"]) / (1 - described["H"])
-        return {key: run.result[key] for key in ("gap_ev", "levels_ev")} | {
-            "bn_fraction": fraction,
-            "neighbourhoods": described,
-        }
+        """See selection.features."""
+        return selection.features(run.inputs, run.result)
 
     def train(self, data: Dataset) -> list[Model]:
         """Our model, and the paper's networks if they are asked for."""
@@ -64,11 +62,12 @@ class GapCampaign(Campaign[GapParameters]):
 
         return training.train(self.parameters, data)
 
+    @cached_property
     def candidates(self) -> list[Job]:
         """What active learning may choose from."""
         if self.parameters.structures or not self.parameters.active.rounds:
             return []
-        further, size = selection.generated(self.parameters)[1], self.parameters.active.pool
+        further, size = self._drawn[1], self.parameters.active.pool
         return [self.job(flake, name) for name, stream in further.items() for flake in islice(stream, size)]
 
     def next_jobs(self, data: Dataset, models: list[Model]) -> Iterable[Job]:
@@ -77,11 +76,11 @@ class GapCampaign(Campaign[GapParameters]):
             return ()
         from workflows.gap import active
 
-        return active.choose(self.parameters.active, self.candidates(), data, models[0])
+        return active.choose(self.parameters.active, self.candidates, data, models[0])
 
     def later_jobs(self) -> Iterator[Job]:
         """Candidates of each set in turn, as far as the rounds and the budget go."""
-        settings, candidates = self.parameters.active, self.candidates()
+        settings, candidates = self.parameters.active, self.candidates
         first = [job for job in self.jobs() if job.role.startswith("train")] if candidates else []
         left = 3600 * settings.budget_core_hours - sum(
             self.calculation(job.inputs).estimate().core_seconds for job in first
@@ -114,24 +113,10 @@ class GapCampaign(Campaign[GapParameters]):
 
     @staticmethod
     def ingest(path: Path, timestep_fs: float) -> Ingested | None:
-        """A converged SIESTA run. One without a flake in its .XV file is kept, but never trained on."""
-        if not outputs.is_run(path):
-            return None
-        run = outputs.read_run(path)
-        result = {"gap_ev": run.gap_ev, "levels_ev": run.levels_ev, "scf_steps": run.scf_steps, "formula": None}
-        inputs: dict[str, Any] = {"file": path.resolve().name}
-        settings, features, files = dict(run.settings or {}), {"gap_ev": run.gap_ev}, [run.eigenvalue_file]
-        try:
-            from orchestrator.structures import read_structures
+        """See own_files.ingest."""
+        from workflows.gap import own_files
 
-            atoms = read_structures(geometry := run.eigenvalue_file.with_suffix(".XV"))[0]
-            result["formula"], atoms.pbc = atoms.get_chemical_formula(), True
-            atoms = selection.checked(atoms, str(geometry))[0]
-            inputs |= {"numbers": atoms.numbers.tolist(), "positions": atoms.positions.round(6).tolist()}
-            features, files = GapCampaign.features(Run(inputs, result, None)), [*files, geometry]
-        except ValueError:
-            settings["structure"] = "no flake in an .XV file"
-        return Ingested(inputs, result, features, settings, files, run.version)
+        return own_files.ingest(path)
 
     @classmethod
     def result_structure(cls, row: dict[str, Any]) -> Atoms | None:

@@ -28,14 +28,12 @@ def predictor(model: str | None = None) -> GapPredictor:
 
 def predict(files: list[Path], model: ModelChoice = None, as_json: Json = False) -> None:
     """Predict the gaps of graphene/hBN flakes, in any file that ASE reads."""
-    from analysis.gap.hamiltonian import terms
-    from workflows.gap.selection import read_flakes
+    from workflows.gap.own_files import read_flakes
 
     chosen = predictor(model)
     flakes = [(path, index, flake) for path in files for index, _, flake in read_flakes(path)]
     rows = []
-    for path, index, flake in flakes:
-        gap, std = chosen.predict(terms(flake))
+    for (path, index, _), (gap, std) in zip(flakes, chosen.predict_many([each[2] for each in flakes]), strict=True):
         rows.append({"file": str(path), "index": index, "gap_ev": round(gap, 4), "std_ev": round(std, 4)})
         if not as_json:
             print(f"{path}{f'[{index}]' if len(flakes) > len(files) else ''}: {gap:.3f} ± {std:.3f} eV")
@@ -74,28 +72,22 @@ def design(
     """Search the rectangular BN domains of a flake for a gap, and write the closest as extxyz files."""
     import zlib
 
-    from analysis.gap.hamiltonian import Terms, terms
-    from analysis.gap.skeleton import skeleton
     from analysis.gap.tight_binding import Solution
-    from workflows.gap.flakes import Lattice, Mask
+    from workflows.gap.flakes import Lattice
     from workflows.gap.parameters import odd_rows
     from workflows.gap.search import closest
+    from workflows.gap.selection import terms_of
 
     if math.isnan(gap):
         raise InputError("--gap should be a number")
     chosen, shape = predictor(model), Lattice(odd_rows(rows), columns)
 
-    def terms_of(domain: Mask) -> Terms:
-        atoms = shape.atoms(domain)
-        return terms(skeleton(atoms.numbers, atoms.positions))
-
     output.mkdir(parents=True, exist_ok=True)
     found: list[dict[str, Any]] = []
-    for domain in closest(shape, lambda each: Solution(terms_of(each), chosen.parameters).gap_ev, gap, evaluations)[
-        :count
-    ]:
+    ranked = closest(shape, lambda atoms: Solution(terms_of(atoms), chosen.parameters).gap_ev, gap, evaluations)
+    for domain in ranked[:count]:
         atoms = shape.atoms(domain)
-        predicted, std = chosen.predict(terms_of(domain))
+        predicted, std = chosen.predict(terms_of(atoms))
         atoms.info = {"gap_ev": round(predicted, 4), "std_ev": round(std, 4)}
         atoms.info |= {"siesta_gap_ev": _siesta_gap(atoms)} if verify and not found else {}
         # Named by content, so that one search never overwrites another's flakes.

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from analysis.gap.skeleton import HYDROGEN, SPECIES
 from orchestrator.engines.siesta import Siesta, Start, boxed
+from workflows.gap.selection import terms_of
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -42,12 +44,10 @@ def first_guess(atoms: Atoms) -> Start:
     find. start.json has its parameters, and the DZP occupations and bond charges that make the
     first Hamiltonian match the last in least squares on one C62H20 flake.
     """
-    from analysis.gap.hamiltonian import terms
-    from analysis.gap.skeleton import HYDROGEN, SPECIES, skeleton
     from analysis.gap.tight_binding import Solution
 
     calibration = _calibration()
-    flake = terms(skeleton(atoms.numbers, atoms.positions))
+    flake = terms_of(atoms)
     solution = Solution(flake, np.array(calibration["tight_binding"]))
     charges = calibration["charge_scale"] * solution.charges()
     given = np.array(calibration["bond_charge"])[tuple(flake.flake.species[flake.bonds])]

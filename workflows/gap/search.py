@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from ase import Atoms
 
 from workflows.gap.flakes import Lattice, Mask
 
 _PARENTS = 8
 
 
-def closest(shape: Lattice, gap_of: Callable[[Mask], float], target_ev: float, evaluations: int) -> list[Mask]:
+def closest(shape: Lattice, gap_of: Callable[[Atoms], float], target_ev: float, evaluations: int) -> list[Mask]:
     """Rectangular domains, closest to the target first.
 
     A third of the evaluations are spread over all domains. The rest go to the untried domains that
@@ -27,7 +28,7 @@ def closest(shape: Lattice, gap_of: Callable[[Mask], float], target_ev: float, e
     misses = np.full(len(domains), np.inf)
     while len(queue):
         for index in queue:
-            misses[index] = abs(gap_of(domains[index]) - target_ev)
+            misses[index] = abs(gap_of(shape.atoms(domains[index])) - target_ev)
         untried = np.flatnonzero(np.isinf(misses))
         if not len(untried) or len(domains) - len(untried) >= evaluations:
             break

@@ -1,4 +1,4 @@
-"""Which flakes a campaign computes: generated sets, or the user's own files."""
+"""Flakes as a job's inputs, and the draw of a campaign's sets."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator
 from functools import cache
 from itertools import count, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ase import Atoms
 
 from analysis.gap.descriptors import neighbourhoods
 from analysis.gap.hamiltonian import Terms, terms
-from analysis.gap.skeleton import MAX_ATOMS, Skeleton, skeleton
+from analysis.gap.skeleton import skeleton
 from orchestrator.errors import InputError
 from workflows.gap.flakes import Lattice, Mask
 from workflows.gap.parameters import FlakeSet, GapParameters
@@ -32,10 +31,22 @@ def atoms_of(inputs: Inputs) -> Atoms:
     return lattice(inputs["rows"], inputs["columns"]).atoms(domain_of(inputs))
 
 
-def terms_of(inputs: Inputs) -> Terms:
-    """The flake of a job, as the tight-binding model takes it."""
-    atoms = atoms_of(inputs)
+def terms_of(flake: Inputs | Atoms) -> Terms:
+    """A flake, or that of a job, as the tight-binding model takes it."""
+    atoms = flake if isinstance(flake, Atoms) else atoms_of(flake)
     return terms(skeleton(atoms.numbers, atoms.positions))
+
+
+def features(inputs: Inputs, result: dict[str, Any]) -> dict[str, Any]:
+    """The gap, the levels around it, and Method 2's inputs."""
+    atoms = atoms_of(inputs)
+    described = neighbourhoods(skeleton(atoms.numbers, atoms.positions))
+    return {
+        "gap_ev": result["gap_ev"],
+        "levels_ev": result["levels_ev"],
+        "bn_fraction": (described["B"] + described["N"]) / (1 - described["H"]),
+        "neighbourhoods": described,
+    }
 
 
 def domain_of(inputs: Inputs) -> Mask:
@@ -91,44 +102,3 @@ def generated(parameters: GapParameters) -> tuple[dict[str, list[Inputs]], dict[
         if name.startswith("train"):
             further[name] = stream
     return {name: chosen[name] for name in parameters.flakes}, further
-
-
-def checked(atoms: Atoms, source: str) -> tuple[Atoms, Skeleton]:
-    """A user's structure as one molecule, or an InputError with the reason why it is no flake."""
-    from orchestrator.structures import molecule
-
-    try:
-        whole = molecule(atoms) if len(atoms) <= MAX_ATOMS else atoms
-        return whole, skeleton(whole.numbers, whole.positions)
-    except ValueError as error:
-        raise InputError(f"{source}: {error}") from None
-
-
-def read_flakes(path: Path) -> Iterator[tuple[int, Atoms, Skeleton]]:
-    """Each flake in a file, with its index there."""
-    from orchestrator.structures import read_structures
-
-    structures = read_structures(path)
-    for index, atoms in enumerate(structures):
-        yield index, *checked(atoms, f"{path}, structure {index + 1}" if len(structures) > 1 else str(path))
-
-
-def is_held_out(flake: Skeleton) -> bool:
-    """Decided by what no rotation, mirror or reordering changes, so twins fall on the same side."""
-    return zlib.crc32(repr(sorted(neighbourhoods(flake).items())).encode()) % 5 == 0
-
-
-def own_flakes(path: Path) -> Iterator[tuple[Inputs, str]]:
-    """The inputs and role of each flake in a file or folder, laid in the plane z = 0."""
-    files = (
-        sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".") if path.is_dir() else [path]
-    )
-    if not files:
-        raise InputError(f"structures: {path} holds no files")
-    for file in files:
-        for index, atoms, flake in read_flakes(file):
-            positions = atoms.positions - atoms.positions.mean(axis=0)
-            if np.ptp(positions[:, 2]) > 1e-3:
-                positions = positions @ np.linalg.svd(positions, full_matrices=False)[2].T
-            inputs = {"file": file.name, "index": index, "numbers": atoms.numbers.tolist()}
-            yield inputs | {"positions": positions.round(6).tolist()}, "test" if is_held_out(flake) else "train"

@@ -14,6 +14,7 @@ from orchestrator.dataset import Dataset, Sample
 from orchestrator.errors import WorkError
 from orchestrator.models import Model
 from workflows.gap import networks, selection
+from workflows.gap.own_files import is_held_out
 from workflows.gap.parameters import GapParameters
 
 _CURVE_SIZES = (4, 8, 16, 32, 64)
@@ -31,7 +32,7 @@ def train(parameters: GapParameters, data: Dataset) -> list[Model]:
     tests = {role: samples for role, samples in sets.items() if role.startswith("test")}
     training = [sample for role, samples in sets.items() if role not in tests for sample in samples]
     if sets.keys() == {INGESTED}:
-        held_out = [selection.is_held_out(selection.terms_of(sample.inputs).flake) for sample in training]
+        held_out = [is_held_out(selection.terms_of(sample.inputs).flake) for sample in training]
         tests = {"test": [sample for sample, held in zip(training, held_out, strict=True) if held]}
         training = [sample for sample, held in zip(training, held_out, strict=True) if not held]
     if not training:  # With a handful of the user's flakes, all may have fallen on the test side.
@@ -67,9 +68,7 @@ def tight_binding(training: list[Sample], tests: dict[str, list[Sample]]) -> Mod
     said = []
     for role, samples in tests.items():
         truth = np.array([sample.features["gap_ev"] for sample in samples])
-        predicted, std = np.transpose(
-            [model.predictor_.predict(selection.terms_of(sample.inputs)) for sample in samples]
-        )
+        predicted, std = np.transpose([model.predictor_.predict(selection.terms_of(each.inputs)) for each in samples])
         errors = np.abs(predicted - truth)
         arrays[f"parity_{role}"] = np.array([truth, predicted, std])
         scores = {"r2": r_squared(truth, predicted), "mae_ev": errors.mean(), "max_error_ev": errors.max()}

@@ -31,6 +31,7 @@ class VacancyCampaign(Campaign[VacancyParameters]):
     parameter_type = VacancyParameters
     engine = Lammps
     published = SHIPPED / "sheets.jsonl.gz"
+    earlier_defaults = {"stretch": False}  # noqa: RUF012
 
     def jobs(self) -> Iterator[Job]:
         """A sheet's defects and seed follow from its set's description and its index there."""
@@ -42,6 +43,7 @@ class VacancyCampaign(Campaign[VacancyParameters]):
                 [sorted(common.items()), sheets.min_defects, sheets.max_defects, name.startswith("test")]
             )
             common |= {"temperature_k": p.temperature_k, "timestep_fs": p.timestep_fs}
+            common["stretch"] = p.stretch if sheets.stretch is None else sheets.stretch
             geometry = sheet(sheets.rows, sheets.columns, sheets.outline)
             for index in range(sheets.count):
                 rng = np.random.default_rng([p.seed, zlib.crc32(description.encode()), index])
@@ -89,7 +91,8 @@ class VacancyCampaign(Campaign[VacancyParameters]):
         preparation = (
             "25 ps of NPT and 10 ps of stretching, with a 1 fs step"
             if p.protocol == "paper"
-            else f"a short Langevin warm-up at the strained lattice, with a {p.timestep_fs:g} fs step"
+            else f"a short Langevin warm-up {'and stretch' if p.stretch else 'at the strained lattice'}, "
+            f"with a {p.timestep_fs:g} fs step"
         )
         return (
             "Graphene sheets in a frozen frame were simulated after Zheng et al., Nanomaterials 11, 2341 (2021), in "

@@ -16,6 +16,10 @@ RELAXED_SCALE = np.array([0.9988, 0.9976])
 """What the paper's NPT stage does to the 1.40 Å lattice at 300 K."""
 _WAVE_SPEED = 23.0
 """Of long ripples at 1% strain, in Å per ps."""
+_CLAMPED_PLATE = 1660.0
+"""A slack sheet's lowest frequency times its area, in radians per ps times Å², for a bending stiffness of 1 eV."""
+_SLOWEST_FOLLOWED = 0.8
+"""In radians per ps. Waiting for slower modes would cost more than a quarter of the paper's protocol."""
 _RMS_FREQUENCY = 2 * math.pi * 33
 """Over all of graphene's phonons, in radians per ps."""
 
@@ -24,6 +28,21 @@ def sheet_of(inputs: dict[str, Any]) -> Sheet:
     """The fast protocol's frame is the thinnest that keeps three frozen atoms on every side."""
     frame = (10, 3) if inputs["protocol"] == "paper" else (6, 2)
     return sheet(inputs["rows"], inputs["columns"], inputs["outline"], *frame)
+
+
+def _whole(picoseconds: float) -> float:
+    return math.ceil(1e3 * picoseconds / FRAME_FS) * FRAME_FS / 1e3
+
+
+def _warm_up(slowest: float, kelvin: float, seed: int) -> Stage:
+    """Near critical damping of the slowest mode, every mode reaches its share of energy soonest."""
+    damping_ps = 1 / (1.5 * slowest)
+    return Stage(["mobile nve", f"mobile langevin {kelvin} {kelvin} {damping_ps:.3f} {seed}"], _whole(3 * damping_ps))
+
+
+def _stretch(bath: str, picoseconds: float) -> Stage:
+    rate = STRAIN / picoseconds
+    return Stage([bath, f"all deform 1 x erate {rate} y erate {rate}"], picoseconds)
 
 
 def calculation(inputs: dict[str, Any]) -> Lammps:
@@ -42,21 +61,20 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
         ]
     if paper:
         bath = f"mobile nvt temp {kelvin} {kelvin} 0.1"
-        stages = [
-            Stage([f"mobile npt temp {kelvin} {kelvin} 0.1 x 0 0 1 y 0 0 1"], 25),
-            Stage([bath, f"all deform 1 x erate {STRAIN / 10} y erate {STRAIN / 10}"], 10),
-        ]
+        stages = [Stage([f"mobile npt temp {kelvin} {kelvin} 0.1 x 0 0 1 y 0 0 1"], 25), _stretch(bath, 10)]
     else:
-        scale = np.append(RELAXED_SCALE * (1 + STRAIN), 1)
-        atoms.positions *= scale
-        atoms.cell.array *= scale
-        # Near critical damping of the slowest mode, every mode reaches its share of energy soonest.
-        damping_ps = 1 / (1.5 * math.pi * _WAVE_SPEED * math.hypot(*(1 / geometry.extent)))
-        warm_up_ps = math.ceil(3e3 * damping_ps / FRAME_FS) * FRAME_FS / 1e3
-        stages = [Stage(["mobile nve", f"mobile langevin {kelvin} {kelvin} {damping_ps:.3f} {seed}"], warm_up_ps)]
         # With a long step, Verlet's velocities read too cold. Uncorrected, the bath would overheat the sheet.
         target = f"$({kelvin}*(1-({_RMS_FREQUENCY:.0f}*dt)^2/6))"
         bath = f"mobile nvt temp {target} {target} 0.1"
+        if inputs.get("stretch"):
+            # Stretching raises the slowest modes' frequency, and their energy with it, for over 30 ps.
+            slowest = max(_SLOWEST_FOLLOWED, _CLAMPED_PLATE / geometry.extent.prod())
+            scale, stages = RELAXED_SCALE, [_warm_up(slowest, kelvin, seed), _stretch(bath, _whole(math.pi / slowest))]
+        else:
+            slowest = math.pi * _WAVE_SPEED * math.hypot(*(1 / geometry.extent))
+            scale, stages = RELAXED_SCALE * (1 + STRAIN), [_warm_up(slowest, kelvin, seed)]
+        atoms.positions *= [*scale, 1]
+        atoms.cell.array *= [*scale, 1]
     # A flat start has no potential energy, so twice the kinetic energy is the right total.
     prepare.append(f"velocity mobile create {kelvin if paper else 2 * kelvin} {seed} dist gaussian")
     return Lammps(

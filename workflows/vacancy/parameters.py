@@ -47,6 +47,8 @@ class SheetSet(Strict):
     """...to here."""
     protocol: Protocol | None = None
     """In place of the campaign's."""
+    stretch: bool | None = None
+    """In place of the campaign's."""
     sample_ps: SamplingTime | None = None
     """In place of the campaign's."""
 
@@ -86,7 +88,9 @@ class VacancyParameters(Parameters):
     sheets: dict[SetName, SheetSet] = Field(default_factory=dict, max_length=50)
     """Sets of sheets, by a name that starts with `train` or `test`."""
     protocol: Protocol = "fast"
-    """`paper` takes 35 ps at 1 fs to prepare a sheet. `fast` takes about 1 ps, with the same potential."""
+    """`paper` takes 35 ps at 1 fs to prepare a sheet. `fast` takes about 6 ps, with the same potential."""
+    stretch: bool = True
+    """Whether the fast protocol stretches a warm sheet, as the paper does. If not, it warms a taut one in 1 ps."""
     sample_ps: SamplingTime = 4.0
     """How long the vibration is recorded: 30 in the paper."""
     timestep_fs: Annotated[float, Field(ge=0.25, le=3.125), AfterValidator(_whole_steps)] = 2.0

@@ -56,7 +56,7 @@ def train(parameters: VacancyParameters, data: Dataset) -> list[Model]:
 
 def _described(parameters: VacancyParameters, role: str) -> dict[str, Any]:
     own = parameters.sheets[role].model_dump(exclude_none=True) if role in parameters.sheets else None
-    return {"protocol": parameters.protocol, "sample_ps": parameters.sample_ps, **own} if own else {}
+    return parameters.model_dump(include={"protocol", "stretch", "sample_ps"}) | own if own else {}
 
 
 def detector(parameters: VacancyParameters, sets: Sets) -> Model:

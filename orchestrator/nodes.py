@@ -1,0 +1,80 @@
+"""A pilot's nodes, and the pipes to the agent on each."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from orchestrator.settings import PYTHON, Workspace
+from orchestrator.slurm import Allocation, srun
+
+
+class Node:
+    """One node's agent and free cores."""
+
+    def __init__(self, name: str, cores: int, command: list[str]) -> None:
+        self.name, self.cores, self.free = name, cores, cores
+        self.unfit: set[str] = set()
+        """The campaigns that this node cannot run."""
+        self.agent: subprocess.Popen[bytes] | None = None
+        self._command, self._unread = command, b""
+
+    def start(self, environment: Mapping[str, str]) -> None:
+        """Start the agent, unless it is running."""
+        self.agent = self.agent or subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, bufsize=0, process_group=0
+        )
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        """An agent that has died is no error here: `receive` reports it."""
+        if self.agent and self.agent.stdin:
+            with contextlib.suppress(OSError):
+                self.agent.stdin.write(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> list[dict[str, Any]] | None:
+        """The replies that are waiting, or None if the agent has ended."""
+        if self.agent and self.agent.stdout and (chunk := self.agent.stdout.read(65_536)):
+            *lines, self._unread = (self._unread + chunk).split(b"\n")
+            return [json.loads(line) for line in lines if line.startswith(b'{"fw_id"')]
+        self.wait()
+        return None
+
+    def hang_up(self) -> None:
+        """Close the agent's input, which ends it, its workers and their engines."""
+        if self.agent and self.agent.stdin:
+            self.agent.stdin.close()
+            self.agent.stdin = None
+
+    def wait(self) -> None:
+        """For the agent to go."""
+        if agent := self.agent:
+            self.agent, self._unread = None, b""
+            try:
+                agent.communicate(timeout=10)
+            except subprocess.TimeoutExpired:
+                agent.kill()
+
+
+def nodes_of(workspace: Workspace, allocation: Allocation | None, cores: int | None) -> list[Node]:
+    """Those of the allocation, or this machine if there is none or `cores` is given."""
+    agent = [*PYTHON, "-m", "orchestrator.agent", str(workspace.root)]
+    if cores or not allocation:
+        return [Node("localhost", cores or len(os.sched_getaffinity(0)), agent)]
+    return [
+        Node(name, count, agent if name == allocation.this_node else [*srun(name, count), *agent])
+        for name, count in allocation.cores.items()
+    ]
+
+
+def with_news(nodes: Sequence[Node], timeout: float) -> list[Node]:
+    """Wait until some agents have replied or ended, and return their nodes."""
+    pipes = {node.agent.stdout.fileno(): node for node in nodes if node.agent and node.agent.stdout}
+    poller = select.poll()
+    for pipe in pipes:
+        poller.register(pipe, select.POLLIN)
+    return [pipes[pipe] for pipe, _ in poller.poll(1000 * timeout)]
