@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import resource
 import subprocess
@@ -13,8 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from fireworks import LaunchPad
+
 from orchestrator.settings import Workspace
-from orchestrator.store import Store
+from orchestrator.store import Store, database
 from orchestrator.store.server import Server
 
 HEXWORKS = str(Path(sys.executable).with_name("hexworks"))
@@ -42,6 +46,11 @@ class Cost:
 
     wall: float = 0.0
     cpu: float = 0.0
+    megabytes: float = 0.0
+    """The peak of a command's largest process."""
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s, {self.megabytes:.0f} MB"
 
 
 def _cpu_seconds() -> float:
@@ -69,18 +78,18 @@ _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 """
 
 
-def measured(folder: Path, *command: object, **variables: str) -> tuple[float, float]:
-    """Run a command as a whole process. Returns its seconds, and the peak MB of its largest process."""
+def measured(folder: Path, *command: object, **variables: str) -> Cost:
+    """Run a command as a whole process."""
     words = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
-    seconds, megabytes = map(float, subprocess.check_output(words, cwd=folder, env=os.environ | variables).split())
-    return seconds, megabytes
+    return Cost(*map(float, subprocess.check_output(words, cwd=folder, env=os.environ | variables).split()))
 
 
-def hexworks(folder: Path, *arguments: object) -> tuple[float, float]:
+def hexworks(folder: Path, *arguments: object) -> Cost:
     """`measured`, for one of our commands."""
     return measured(folder, HEXWORKS, *arguments)
 
@@ -101,3 +110,20 @@ def workspace() -> Iterator[tuple[Workspace, Store]]:
             store.close()
         finally:
             Server(made).stop()
+
+
+def stock_launchpad(place: Workspace, name: str) -> LaunchPad:
+    """An empty launchpad of that name, on the workspace's server."""
+    launchpad = LaunchPad(**database.stock_launchpad(name, database.connection(place)[1]))
+    logging.disable(logging.INFO)
+    launchpad.reset("", require_password=False)
+    return launchpad
+
+
+def write_dump(path: Path, frames: np.ndarray, cell: np.ndarray, repeats: int = 1) -> None:
+    """A text dump of the frames, `repeats` times over."""
+    box = f"ITEM: BOX BOUNDS pp pp pp\n0 {cell[0]}\n0 {cell[1]}\n-10 10\nITEM: ATOMS id type x y z\n"
+    bodies = ["".join(f"{i} 1 {x:g} {y:g} {z:g}\n" for i, (x, y, z) in enumerate(each.tolist(), 1)) for each in frames]
+    with path.open("w") as file:
+        for step, body in enumerate(bodies * repeats):
+            file.write(f"ITEM: TIMESTEP\n{50 * step}\nITEM: NUMBER OF ATOMS\n{frames.shape[1]}\n{box}{body}")

@@ -7,28 +7,25 @@ the whole campaign is in the database.
 from __future__ import annotations
 
 import contextlib
-import logging
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from fireworks import Firework, FWorker, LaunchPad, PyTask, Workflow
+from fireworks import Firework, FWorker, PyTask, Workflow
 from fireworks.core.rocket_launcher import rapidfire
 
-from benchmarks.common import HEXWORKS, Row, hexworks, measured, scratch, sets, timed, workspace
+from benchmarks.common import HEXWORKS, Cost, Row, hexworks, measured, scratch, sets, stock_launchpad, timed, workspace
 from orchestrator import stock
 from orchestrator.settings import Workspace
-from orchestrator.store import Store, database
+from orchestrator.store import Store
 
 SELFTEST = "workflows/selftest.yaml"
 
 
 def stock_cost(place: Workspace, jobs: int, joined: bool, sample: int) -> float:
     """Milliseconds per job in one workflow with a join, or with a workflow for each job."""
-    launchpad = LaunchPad(**database.stock_launchpad(f"stock{int(joined)}", database.connection(place)[1]))
-    logging.disable(logging.INFO)
-    launchpad.reset("", require_password=False)
+    launchpad = stock_launchpad(place, f"stock{int(joined)}")
     fireworks = [Firework(PyTask(func="time.sleep", args=[0])) for _ in range(jobs)]
     if joined:
         join = Firework(PyTask(func="time.sleep", args=[0]))
@@ -40,8 +37,8 @@ def stock_cost(place: Workspace, jobs: int, joined: bool, sample: int) -> float:
     return 1e3 * cost.wall / sample
 
 
-def one_rocket(place: Workspace) -> tuple[float, float]:
-    """Seconds and peak MB of a stock `rlaunch singleshot`, as a whole process."""
+def one_rocket(place: Workspace) -> Cost:
+    """A stock `rlaunch singleshot`, as a whole process."""
     return measured(place.root, Path(HEXWORKS).with_name("rlaunch"), "singleshot", **stock.environment(place))
 
 
@@ -75,11 +72,11 @@ def reduce_memory(place: Workspace, store: Store) -> float:
     store.queue.withdraw("selftest")
     while not store.db.fireworks.find_one({"name": "selftest Reduce", "state": "READY"}):
         time.sleep(0.5)
-    return one_rocket(place)[1]
+    return one_rocket(place).megabytes
 
 
-def planned(place: Workspace, jobs: int, bundle: int = 1) -> tuple[float, float]:
-    """Add a campaign, and return its Plan's seconds and peak MB."""
+def planned(place: Workspace, jobs: int, bundle: int = 1) -> Cost:
+    """Add a campaign, and return its Plan's cost."""
     hexworks(place.root, "add", SELFTEST, *sets(jobs=jobs, seconds=0, bundle=bundle, shard=5000))
     return one_rocket(place)
 
@@ -96,10 +93,10 @@ def run(quick: bool) -> Iterator[Row]:
         bundled = our_cost(place, store, 3000)
         print(f"Reduce, 5000 jobs: {reduce_memory(place, store):.0f} MB")
     with workspace() as (place, store):
-        print("Plan, {} jobs: {:.1f} s, {:.0f} MB".format(many, *planned(place, many)))
+        print(f"Plan, {many} jobs: {planned(place, many)}")
         first = our_cost(place, store, 900)
         skip_ahead(store, 1200)
-        print(f"status, {many} jobs: {hexworks(place.root, 'status')[0]:.2f} s")
+        print(f"status, {many} jobs: {hexworks(place.root, 'status')}")
         store.db.client.admin.command("fsync")  # Otherwise the sample would pay for the skipping.
         last = our_cost(place, store, 900)
         print(f"Reduce, {many} jobs: {reduce_memory(place, store):.0f} MB")

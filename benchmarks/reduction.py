@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import ase.io
 import numpy as np
 
-from benchmarks.common import Row, hexworks, scratch, timed
+from benchmarks.common import Row, hexworks, scratch, timed, write_dump
 from orchestrator import mpi
 from orchestrator.campaign import Run
 from orchestrator.engines.lammps.outputs import SAMPLED, TRAJECTORY
@@ -17,15 +17,6 @@ from workflows.vacancy.campaign import VacancyCampaign
 
 INPUTS = {"protocol": "paper", "rows": 38, "columns": 19, "outline": "rectangle", "defect": "vacancy", "sites": []}
 FRAMES = 600
-
-
-def write_dump(path: object, frames: np.ndarray, cell: np.ndarray, repeats: int = 1) -> None:
-    """A text dump of the frames, `repeats` times over."""
-    box = f"ITEM: BOX BOUNDS pp pp pp\n0 {cell[0]}\n0 {cell[1]}\n-10 10\nITEM: ATOMS id type x y z\n"
-    bodies = ["".join(f"{i} 1 {x:g} {y:g} {z:g}\n" for i, (x, y, z) in enumerate(each.tolist(), 1)) for each in frames]
-    with open(path, "w") as file:
-        for step, body in enumerate(bodies * repeats):
-            file.write(f"ITEM: TIMESTEP\n{50 * step}\nITEM: NUMBER OF ATOMS\n{frames.shape[1]}\n{box}{body}")
 
 
 def run(quick: bool) -> Iterator[Row]:
@@ -50,11 +41,6 @@ def run(quick: bool) -> Iterator[Row]:
             seconds.append(cost.wall)
         if not quick:
             write_dump(folder / "dump", frames, sheet.cell, 1 + 10**9 // (folder / "dump").stat().st_size)
-            size = (folder / "dump").stat().st_size / 1e9
-            print(
-                "predict vacancies, {:.2f} GB dump: {:.0f} s, {:.0f} MB".format(
-                    size, *hexworks(folder, "predict", "vacancies", "dump")
-                )
-            )
+            print("predict vacancies, 1 GB dump:", hexworks(folder, "predict", "vacancies", "dump"))
     yield Row("Reducing a sheet", "ms", "ASE and numpy", 1e3 * peer.wall, 1e3 * seconds[0] / shard, "with MPI's start")
     yield Row(f"Reducing {shard:,} sheets on two ranks", "s", "one rank", *seconds)

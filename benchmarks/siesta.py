@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import shutil
-import subprocess
 from collections.abc import Iterator
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from ase import Atoms
 
-from benchmarks.common import Row, scratch, timed
-from orchestrator.engines.calculation import Attempt
+from benchmarks.common import Row, hexworks, measured, scratch, sets, workspace
+from orchestrator import campaign_file
 from orchestrator.engines.siesta import Siesta, SiestaRun, inputs, read_run
 from orchestrator.process import ONE_THREAD
 from orchestrator.settings import Site
-from workflows.gap import dft
-from workflows.gap.flakes import Lattice
-from workflows.gap.parameters import Dft
+from workflows.gap import dft, selection
 
 
-def baseline(atoms: Atoms, folder: Path) -> SiestaRun:
-    """Weight 0.2, history 20, MRRR for 30 empty levels, 14 Å of vacuum, and SIESTA's final forces."""
+def baseline(atoms: Atoms, folder: Path) -> tuple[SiestaRun, float]:
+    """Weight 0.2, history 20, MRRR for 30 empty levels, 14 Å of vacuum, and final forces. Also gives its CPU time."""
     atoms = atoms.copy()
     atoms.center(vacuum=7)
     filled = int(np.where(atoms.numbers > 2, atoms.numbers - 2, atoms.numbers).sum()) // 2
@@ -34,31 +30,27 @@ def baseline(atoms: Atoms, folder: Path) -> SiestaRun:
     (folder / "in.fdf").write_text(inputs.fdf(calculation, controls))
     for path in calculation.pseudopotential_files():
         shutil.copy(path, folder)
-    with (folder / "out").open("wb") as output:
-        command = [*Siesta.command(Site(), 1), "in.fdf"]
-        subprocess.run(command, cwd=folder, stdout=output, stderr=output, env=os.environ | ONE_THREAD, check=True)
-    return read_run(folder)
+    cost = measured(folder, *Siesta.command(Site(), 1), "-out", "out", "in.fdf", **ONE_THREAD)
+    return read_run(folder), cost.cpu
 
 
 def run(quick: bool) -> Iterator[Row]:
-    """Two C62H20 flakes, or eight C166H34 flakes, drawn as in the paper."""
-    lattice, count = (Lattice(5, 4), 2) if quick else (Lattice(9, 7), 8)
-    rng = np.random.default_rng(20)
-    peer, ours, worst = 0.0, 0.0, 0.0
-    for domain in islice(lattice.distinct(lattice.random_rectangle(rng) for _ in range(10_000)), count):
-        atoms = lattice.atoms(domain)
-        with scratch() as folder:
-            with timed() as slow:
-                theirs = baseline(atoms, folder / "peer")
-            with timed() as fast:
-                result = dft.calculation(atoms, Dft().model_dump()).run(Attempt(folder / "ours" / "1", Site()))
+    """Two C62H20 flakes, or eight C166H34 flakes, drawn as in the paper. Each side has one core, at the same time."""
+    count, rows, columns = (2, 5, 4) if quick else (8, 9, 7)
+    options = sets(name="bench", seed=20, flakes=f"{{train: {{count: {count}, rows: {rows}, columns: {columns}}}}}")
+    with workspace() as (place, store), scratch() as folder, ThreadPoolExecutor(1) as pool:
+        file = place.root / "workflows/paper/gap.yaml"
+        campaign = pool.submit(hexworks, place.root, "run", file, "--workers", 1, *options)
+        flakes = [job.inputs for job in campaign_file.load(file, options[1::2], place.root)[1].jobs()]
+        theirs = [baseline(selection.atoms_of(each), folder / str(index)) for index, each in enumerate(flakes)]
+        campaign.result()
+        jobs = [store.db.jobs.find_one({"inputs.species": each["species"], "state": "done"}) for each in flakes]
+    for (peer, seconds), job in zip(theirs, jobs, strict=True):
         print(
-            f"{result['formula']}: {theirs.gap_ev:.4f} eV, {theirs.scf_steps} steps, {slow.cpu:.1f} s; "
-            f"ours {result['gap_ev']:.4f} eV, {result['scf_steps']} steps, {fast.cpu:.1f} s",
-            flush=True,
+            f"{job['result']['formula']}: {peer.gap_ev:.4f} eV, {peer.scf_steps} steps, {seconds:.1f} s; ours "
+            f"{job['result']['gap_ev']:.4f} eV, {job['result']['scf_steps']} steps, {job['cpu_seconds']:.1f} s"
         )
-        peer, ours = peer + slow.cpu / count, ours + fast.cpu / count
-        worst = max(worst, abs(result["gap_ev"] - theirs.gap_ev))
-    name = lattice.atoms(np.zeros(len(lattice.sites), dtype=bool)).get_chemical_formula()
+    worst = max(abs(job["result"]["gap_ev"] - peer.gap_ev) for (peer, _), job in zip(theirs, jobs, strict=True))
+    costs = np.mean([each[1] for each in theirs]), np.mean([job["cpu_seconds"] for job in jobs])
     note = f"{count} flakes; gaps differ by at most {1e3 * worst:.1f} meV"
-    yield Row(f"SIESTA gap of {name}", "core-s", "tuned cold start", peer, ours, note)
+    yield Row(f"SIESTA gap of {'C62H20' if quick else 'C166H34'}", "core-s", "tuned cold start", *costs, note)

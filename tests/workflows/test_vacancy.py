@@ -69,6 +69,14 @@ def test_the_fast_protocol_ends_in_the_same_box_whether_or_not_it_stretches(tmp_
     np.testing.assert_allclose(*boxes, rtol=1e-6)
 
 
+def test_the_papers_npt_stage_holds_the_vibrating_atoms_at_the_temperature(tmp_path):
+    (inputs,) = jobs(1, rows=14, columns=7, max_defects=1, protocol="paper")
+    calculation = dynamics.calculation(inputs)
+    stage = replace(calculation.stages[0], duration_ps=1.5, report={"kelvin": "temp*count(all)/count(mobile)"})
+    result = replace(calculation, stages=[stage]).run(Attempt(tmp_path / "1", Site()))
+    assert result["kelvin"] == pytest.approx(300, rel=0.25)
+
+
 def test_a_campaign_stored_by_the_first_release_did_not_stretch():
     stored = VacancyParameters(name="x").model_dump(mode="json")
     assert instance("vacancy", stored).parameters.stretch

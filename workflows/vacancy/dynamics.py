@@ -61,7 +61,9 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
         ]
     if paper:
         bath = f"mobile nvt temp {kelvin} {kelvin} 0.1"
-        stages = [Stage([f"mobile npt temp {kelvin} {kelvin} 0.1 x 0 0 1 y 0 0 1"], 25), _stretch(bath, 10)]
+        # Unlike nvt, npt takes the temperature of all atoms, and the frozen ones count as 0 K.
+        mean = f"$({kelvin}*(count(mobile)-1)/(count(all)-1))"
+        stages = [Stage([f"mobile npt temp {mean} {mean} 0.1 x 0 0 1 y 0 0 1"], 25), _stretch(bath, 10)]
     else:
         # With a long step, Verlet's velocities read too cold. Uncorrected, the bath would overheat the sheet.
         target = f"$({kelvin}*(1-({_RMS_FREQUENCY:.0f}*dt)^2/6))"

@@ -1,0 +1,101 @@
+"""Time and peak memory of each command and of the Python API, as whole processes, at one size and at ten times it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import ase.io
+import numpy as np
+
+from analysis.vibration.probe import probe_map
+from benchmarks.common import Cost, hexworks, measured, scratch, sets, workspace, write_dump
+from workflows.gap import selection
+from workflows.gap.parameters import FlakeSet
+from workflows.vacancy.sheets import Sheet
+
+Measurements = Iterator[tuple[str, Cost]]
+API = """
+from orchestrator.api import open_campaign
+campaign = open_campaign("selftest")
+campaign.status(), campaign.features("value"), list(campaign.results()), campaign.models()
+"""
+
+
+def without_input() -> Measurements:
+    """The first `db start` also makes the database."""
+    with scratch() as folder:
+        for words in ("--help", "init .", "db start", "env", "doctor", "db stop"):
+            yield f"`{words}`", hexworks(folder, *words.split())
+
+
+def on_files(size: int, folder: Path) -> Measurements:
+    """The commands that read or write users' files."""
+    rng = np.random.default_rng(size)
+    flakes = selection.draw(FlakeSet(count=0, rows=9, columns=7), size, False, set())
+    ase.io.write(folder / "flakes.xyz", [*map(selection.atoms_of, islice(flakes, 100 * size))])
+    yield "`inspect`, 100 C166H34 flakes", hexworks(folder, "inspect", "flakes.xyz")
+    yield "`predict gap`, 100 C166H34 flakes", hexworks(folder, "predict", "gap", "flakes.xyz")
+    shape = selection.lattice(9, 7) if size == 1 else selection.lattice(31, 28)
+    domain = next(shape.distinct(shape.random_rectangle(rng) for _ in range(1000)))
+    ase.io.write(folder / "flake.xyz", shape.atoms(domain))
+    yield "`predict gap`, one flake of 200 atoms", hexworks(folder, "predict", "gap", "flake.xyz")
+    yield "`design`, 30 evaluations", hexworks(folder, "design", "--gap", 0.8, "--evaluations", 30 * size)
+
+    sheet = Sheet(round(50 * size**0.5), round(25 * size**0.5))
+    plane = sheet.positions[sheet.vibrating]
+    probe = probe_map(plane, rng.lognormal(-3.5, 0.3, len(plane)))
+    table = np.column_stack([each.ravel() for each in (*np.meshgrid(probe.x, probe.y, indexing="ij"), probe.msd)])
+    np.savetxt(folder / "map.csv", table, "%.6g", ",", header="x,y,msd", comments="")
+    yield "`predict vacancies`, a map of 1,250 atoms", hexworks(folder, "predict", "vacancies", "map.csv")
+
+    sheet = Sheet(38, 19)
+    frames = sheet.atoms().positions[:722] + rng.normal(0, 0.1, (60, 722, 3))
+    write_dump(folder / "dump", frames, sheet.cell, 10 * size)
+    yield "`inspect`, a dump of 600 frames", hexworks(folder, "inspect", "dump")
+    yield "`predict vacancies`, the same dump", hexworks(folder, "predict", "vacancies", "dump")
+    for index in range(4 * size):
+        write_dump(folder / f"run{index}", rng.permutation(frames), sheet.cell)
+    yield "`ingest`, 4 dumps of 60 frames", hexworks(folder, "ingest", "mine", *folder.glob("run[0-9]*"))
+
+
+def on_campaigns(size: int, folder: Path) -> Measurements:
+    """The commands that go through a campaign's jobs. The gap campaign loads its flakes from the shipped archive."""
+    sheets = sets(**{"sheets.train.count": 2000 * size})
+    yield "`plan`, 2,000 sheets", hexworks(folder, "plan", "workflows/demo-vacancy.yaml", *sheets)
+    flakes = sets(**{"flakes.train.count": 300 * size, "flakes.test.count": 0})
+    yield "`plan`, 300 C166H34 flakes", hexworks(folder, "plan", "workflows/paper/gap.yaml", *flakes)
+    selftest = ["workflows/selftest.yaml", *sets(jobs=2000 * size, seconds=0, bundle=50)]
+    yield "`add`, 2,000 empty jobs", hexworks(folder, "add", *selftest)
+    for words in (
+        "cancel selftest",
+        "retry selftest",
+        "pilot",
+        "status",
+        "report selftest",
+        "archive selftest -o a.gz",
+    ):
+        yield f"`{words.split()[0]}`, the same", hexworks(folder, *words.split())
+    for ending in ("json", "csv", "parquet"):
+        yield f"`results` as {ending}, the same", hexworks(folder, "results", "selftest", "-o", f"rows.{ending}")
+    yield "The Python API, the same", measured(folder, sys.executable, "-P", "-c", API)
+    counts = {"flakes.train.count": 68 * size, "flakes.test.count": 10 * size, "networks.starts": 0}
+    published = ["workflows/paper/gap-small.yaml", *sets(use_published="true", **counts)]
+    yield "`run`, 78 published C62H20 flakes", hexworks(folder, "run", *published)
+    yield "`results` as extxyz, the same", hexworks(folder, "results", "paper-gap-small", "-o", "rows.xyz")
+
+
+def run(quick: bool) -> None:
+    """Quick mode leaves out the larger size."""
+    table = {name: [cost] for name, cost in without_input()}
+    for size in (1,) if quick else (1, 10):
+        with workspace() as (place, _):
+            for cases in (on_files, on_campaigns):
+                for name, cost in cases(size, place.root):
+                    table.setdefault(name, []).append(cost)
+    print("| Command | Seconds | MB | Seconds at 10× | MB at 10× |\n|---|---|---|---|---|")
+    for name, costs in table.items():
+        cells = [cell for cost in costs for cell in (f"{cost.wall:.2f}", f"{cost.megabytes:.0f}")]
+        print(f"| {name} | {' | '.join([*cells, '', ''][:4])} |")
