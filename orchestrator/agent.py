@@ -24,10 +24,13 @@ from fireworks.core.rocket import Rocket
 from fireworks.utilities.fw_utilities import create_datestamp_dir
 
 import orchestrator.tasks  # noqa: F401  Imported once here, not in each worker.
+from orchestrator.campaign import campaign_class
 from orchestrator.errors import InputError
 from orchestrator.process import Guarded, stop_at_checkpoint, stop_now
 from orchestrator.settings import Workspace
+from orchestrator.simulation import own_version
 from orchestrator.store import Store, database
+from orchestrator.store.address import Address
 from orchestrator.store.launchpad import SoloLaunchPad
 from orchestrator.worker import Worker
 
@@ -109,12 +112,15 @@ class Agent:
                 os.kill(self.processes[pipe].pid or 0, signal.SIGUSR1)
             return
         idle = [each for each in self.processes if each not in self.busy]
-        pipe = idle[0] if idle else self._start_worker()
+        pipe = idle[0] if idle else self._start_worker(order["kind"])
         self.busy[pipe] = order["fw_id"]
         with contextlib.suppress(OSError):  # A worker that has just died is collected next.
             pipe.send(order)
 
-    def _start_worker(self) -> Connection:
+    def _start_worker(self, kind: str | None) -> Connection:
+        # Workers inherit what is loaded here, so a wide node loads it once. They report any failure themselves.
+        with contextlib.suppress(Exception):
+            _ = own_version(), self.workspace.site, Address.of(self.workspace), kind and campaign_class(kind)
         ours, theirs = multiprocessing.Pipe()
 
         def start(parent: int = os.getpid()) -> None:

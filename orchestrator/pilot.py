@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from orchestrator import recovery, stock
@@ -44,6 +45,7 @@ class Pilot:
         self.signal: int | None = None
         self._stop_by = math.inf
         self._faults = 0
+        self._kind_of = cache(lambda name: (store.campaigns.find(name) or {}).get("kind"))
 
     def run(self, reserved: int | None = None, tick: Callable[[], None] = lambda: None) -> None:
         """Work until no more can come, or a signal says to stop. `reserved` is qlaunch's Firework."""
@@ -133,6 +135,7 @@ class Pilot:
         self.launched += 1
         order = {"fw_id": firework["fw_id"], "campaign": name, "deadline": self.deadline, "ours": _is_ours(firework)}
         order |= {"hosts": [node.name for node in taken], "solo": bool(name) and not firework["launches"]}
+        order["kind"] = self._kind_of(name) if name else None
         taken[0].start(self._environment)
         taken[0].send(order)
         return True
