@@ -11,28 +11,28 @@ from orchestrator.dataset import Sample
 from workflows.gap import selection, training
 from workflows.gap.campaign import GapCampaign
 
-FIRST, BATCH = 6, 6
+FIRST, BATCH, POOL, TEST = 6, 6, 150, 60
 
 
 def run(quick: bool) -> None:
-    """For each seed, a third of the flakes is held out, and both strategies start from the same few."""
+    """For each seed, other flakes are held out and offered, and both strategies start from the same few."""
     records = [each for each in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
     samples = [Sample("", "", 0, each["inputs"], each["result"], each["features"], 0, None) for each in records]
     flakes, gaps = (
         [selection.terms_of(each.inputs) for each in samples],
         np.array([s.result["gap_ev"] for s in samples]),
     )
-    seeds, rounds = (3, 4) if quick else (8, 8)
+    seeds, rounds = (3, 3) if quick else (6, 5)
     errors = np.zeros((2, seeds, rounds))
     for seed in range(seeds):
-        test, pool = np.split(np.random.default_rng(seed).permutation(len(samples)), [len(samples) // 3])
+        test, pool = np.split(np.random.default_rng(seed).permutation(len(samples))[: TEST + POOL], [TEST])
         for active in (0, 1):
             chosen, rest = pool[:FIRST].tolist(), pool[FIRST:].tolist()
             for step in range(rounds):
                 model = training.fit([samples[i] for i in chosen])
                 errors[active, seed, step] = 1e3 * np.abs(model.predict([flakes[i] for i in test]) - gaps[test]).mean()
                 picks = range(BATCH)
-                if active:
+                if active and step < rounds - 1:
                     slopes = np.array([model.predictor_.gap_and_slopes(flakes[i])[1] for i in rest])
                     picks = list(islice(model.predictor_.most_informative(slopes, np.ones(len(rest))), BATCH))
                 chosen += [rest[pick] for pick in picks]

@@ -62,7 +62,7 @@ def on_files(size: int, folder: Path) -> Measurements:
 
 
 def on_campaigns(size: int, folder: Path) -> Measurements:
-    """The commands that go through a campaign's jobs. The gap campaign loads its flakes from the shipped archive."""
+    """The commands that go through a campaign's jobs."""
     sheets = sets(**{"sheets.train.count": 2000 * size})
     yield "`plan`, 2,000 sheets", hexworks(folder, "plan", "workflows/demo-vacancy.yaml", *sheets)
     flakes = sets(**{"flakes.train.count": 300 * size, "flakes.test.count": 0})
@@ -81,6 +81,10 @@ def on_campaigns(size: int, folder: Path) -> Measurements:
     for ending in ("json", "csv", "parquet"):
         yield f"`results` as {ending}, the same", hexworks(folder, "results", "selftest", "-o", f"rows.{ending}")
     yield "The Python API, the same", measured(folder, sys.executable, "-P", "-c", API)
+
+
+def on_published(size: int, folder: Path) -> Measurements:
+    """Plan, Train and Report of a gap campaign whose flakes are all in the shipped archive."""
     counts = {"flakes.train.count": 68 * size, "flakes.test.count": 10 * size, "networks.starts": 0}
     published = ["workflows/paper/gap-small.yaml", *sets(use_published="true", **counts)]
     yield "`run`, 78 published C62H20 flakes", hexworks(folder, "run", *published)
@@ -92,7 +96,7 @@ def run(quick: bool) -> None:
     table = {name: [cost] for name, cost in without_input()}
     for size in (1,) if quick else (1, 10):
         with workspace() as (place, _):
-            for cases in (on_files, on_campaigns):
+            for cases in (on_files, on_campaigns, on_published):
                 for name, cost in cases(size, place.root):
                     table.setdefault(name, []).append(cost)
     print("| Command | Seconds | MB | Seconds at 10× | MB at 10× |\n|---|---|---|---|---|")

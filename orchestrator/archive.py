@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import gzip
 import zlib
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,34 +34,45 @@ def write(store: Store, names: list[str], path: Path) -> int:
 
     Hosts and folders are left out, so that the file can be shared.
     """
-    records = read(path) if path.exists() else {}
+    written: set[str] = set()
+    with replacing(path, 0o644) as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
+        file.write(to_json({"hexworks_archive": FORMAT}).encode() + b"\n")
+        for record in chain(_finished(store, names), _records(path) if path.exists() else ()):
+            if record["job_id"] not in written:
+                written.add(record["job_id"])
+                file.write(to_json(record).encode() + b"\n")
+    return len(written)
+
+
+def _finished(store: Store, names: list[str]) -> Iterator[Record]:
+    own = {"provenance.source": {"$ne": "ingested"}}
     for name in names:
-        own = {"provenance.source": {"$ne": "ingested"}}
         for ids in batches(store.results.reduced_ids(store.campaigns.get(name)["_id"], own), 500):
             for job, features in store.results.with_features(ids):
                 record: Record = {"job_id": job["_id"], **{key: value for key, value in job.items() if key in _KEPT}}
                 provenance = {key: value for key, value in job["provenance"].items() if key in _PROVENANCE}
-                records[job["_id"]] = {**record, "provenance": provenance, "features": features}
-    with replacing(path, 0o644) as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
-        for line in [{"hexworks_archive": FORMAT}, *records.values()]:
-            file.write(to_json(line).encode() + b"\n")
-    return len(records)
+                yield {**record, "provenance": provenance, "features": features}
 
 
 def read(path: Path) -> dict[str, Record]:
     """The archive's records by job id."""
+    return {record["job_id"]: record for record in _records(path)}
+
+
+def _records(path: Path) -> Iterator[Record]:
     check_file(path, MAX_BYTES)
     try:
         with gzip.open(path) as file:
             if from_json(file.readline(1000))["hexworks_archive"] > FORMAT:
                 raise ValueError("it comes from a newer hexworks")
-            records = {}
             while line := file.readline(2**26):
                 record = from_json(line)
-                if not {"result", "features", "core_seconds"} <= record.keys() or file.tell() > MAX_UNPACKED_BYTES:
+                if (
+                    not {"job_id", "result", "features", "core_seconds"} <= record.keys()
+                    or file.tell() > MAX_UNPACKED_BYTES
+                ):
                     raise ValueError("a record is incomplete, or it unpacks to over 4 GiB")
-                records[record["job_id"]] = record
-            return records
+                yield record
     except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
         raise InputError(f"{path} is not an archive made by `hexworks archive`: {error}") from None
 
@@ -75,4 +88,6 @@ def apply(job: JobDocument, record: Record) -> dict[str, Any]:
     job["state"], job["reduced"], job["finished_at"] = "done", True, now()
     job["result"], job["corrections"] = record["result"], record.get("corrections", [])
     job["core_seconds"], job["provenance"]["source"] = record["core_seconds"], "loaded"
+    if "cpu_seconds" in record:
+        job["cpu_seconds"] = record["cpu_seconds"]
     return dict(record["features"])

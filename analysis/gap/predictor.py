@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from analysis.gap.hamiltonian import BOND, Array, Terms, terms
 from analysis.gap.skeleton import Skeleton
@@ -17,7 +18,7 @@ GAP = np.array([[-1.0, 1.0]])
 GAP_EV_PER_ANGSTROM = 4.0
 """How far a gap may move per Å of bond distortion (RMS). Training flakes are ideal, so this is a
 stated allowance, not a fitted one."""
-_MAX_CORES, _MAX_SHARED_SIZE, _CHUNK = 8, 1000, 10
+_MAX_CORES, _LARGE, _CHUNK = 8, 1000, 10
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,16 @@ class GapPredictor:
         return gap, float(np.sqrt(variance))
 
     def predict_many(self, flakes: Sequence[Skeleton]) -> Iterator[tuple[float, float]]:
-        """`predict` for each, in order. Many small flakes share a few cores; large ones would need too much memory."""
-        cores = min(_MAX_CORES, len(os.sched_getaffinity(0)), len(flakes) // _CHUNK)
-        if cores < 2 or max(flake.size for flake in flakes) > _MAX_SHARED_SIZE:
-            yield from map(self._predict_flake, flakes)
-        else:
-            with ProcessPoolExecutor(cores) as pool:
+        """`predict` for each, in order, on a few cores. Large flakes go one at a time, to bound the memory."""
+        cores = min(_MAX_CORES, len(os.sched_getaffinity(0)))
+        if max((flake.size for flake in flakes), default=0) > _LARGE:
+            with threadpool_limits(cores):
+                yield from map(self._predict_flake, flakes)
+        elif (workers := min(cores, len(flakes) // _CHUNK)) > 1:
+            with ProcessPoolExecutor(workers) as pool:
                 yield from pool.map(self._predict_flake, flakes, chunksize=_CHUNK)
+        else:
+            yield from map(self._predict_flake, flakes)
 
     def _predict_flake(self, flake: Skeleton) -> tuple[float, float]:
         return self.predict(terms(flake))

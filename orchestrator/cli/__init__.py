@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from importlib import import_module
@@ -46,6 +47,13 @@ def main() -> None:
         os.environ.setdefault(variable, "1")
     try:
         build()(prog_name="hexworks")
+    except SystemExit as end:
+        if end.code or "pymongo" not in sys.modules:
+            raise
+        # At exit pymongo waits for its sleeping threads, which would double the time of most commands.
+        with contextlib.suppress(BrokenPipeError):
+            sys.stdout.flush()
+        os._exit(0)
     except (InputError, WorkError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | FileNotFoundError | IsADirectoryError | NotADirectoryError) else 1)

@@ -63,7 +63,7 @@ def design(
     rows: Annotated[int, typer.Option(min=1, max=21, help="An odd number of rows of hexagons.")] = 9,
     columns: Annotated[int, typer.Option(min=1, max=20, help="Hexagons in the first row.")] = 7,
     count: Annotated[int, typer.Option(min=1, max=100, help="How many flakes to write.")] = 5,
-    evaluations: Annotated[int, typer.Option(min=30, help="How many domains to try.")] = 300,
+    evaluations: Annotated[int, typer.Option(min=30, help="The most domains to try.")] = 300,
     verify: Annotated[bool, typer.Option("--verify", help="Check the best one with SIESTA.")] = False,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("designs"),
     model: ModelChoice = None,
@@ -84,7 +84,7 @@ def design(
 
     output.mkdir(parents=True, exist_ok=True)
     found: list[dict[str, Any]] = []
-    ranked = closest(shape, lambda atoms: Solution(terms_of(atoms), chosen.parameters).gap_ev, gap, evaluations)
+    ranked = closest(shape, lambda atoms: Solution(terms_of(atoms), chosen.parameters).gap_ev, gap, evaluations, count)
     for domain in ranked[:count]:
         atoms = shape.atoms(domain)
         predicted, std = chosen.predict(terms_of(atoms))

@@ -9,14 +9,17 @@ from ase import Atoms
 
 from workflows.gap.flakes import Lattice, Mask
 
-_PARENTS = 8
+_FIRST, _PARENTS = 40, 8
+_CLOSE_ENOUGH_EV = 0.01
 
 
-def closest(shape: Lattice, gap_of: Callable[[Atoms], float], target_ev: float, evaluations: int) -> list[Mask]:
+def closest(
+    shape: Lattice, gap_of: Callable[[Atoms], float], target_ev: float, evaluations: int, count: int
+) -> list[Mask]:
     """Rectangular domains, closest to the target first.
 
-    A third of the evaluations are spread over all domains. The rest go to the untried domains that
-    are most like the best so far.
+    The first few evaluations are spread over all domains. The rest go to the untried domains that
+    are most like the best so far, until `count` of them are closer than any model can tell.
     """
     rng = np.random.default_rng(0)
     every = shape.rectangles() if len(shape.sites) <= 200 else (shape.random_rectangle(rng) for _ in range(30_000))
@@ -24,13 +27,15 @@ def closest(shape: Lattice, gap_of: Callable[[Atoms], float], target_ev: float, 
     places = np.array([shape.margins(domain) for domain in domains])
     # Large gaps need nearly all of the flake, and such domains are few, so sizes are sampled evenly.
     _, size, alike = np.unique(np.count_nonzero(domains, axis=1), return_inverse=True, return_counts=True)
-    queue = rng.choice(len(domains), min(len(domains), evaluations // 3), replace=False, p=1 / alike[size] / len(alike))
+    queue = rng.choice(
+        len(domains), min(len(domains), evaluations // 3, _FIRST), replace=False, p=1 / alike[size] / len(alike)
+    )
     misses = np.full(len(domains), np.inf)
     while len(queue):
         for index in queue:
             misses[index] = abs(gap_of(shape.atoms(domains[index])) - target_ev)
         untried = np.flatnonzero(np.isinf(misses))
-        if not len(untried) or len(domains) - len(untried) >= evaluations:
+        if not len(untried) or len(domains) - len(untried) >= evaluations or (misses < _CLOSE_ENOUGH_EV).sum() >= count:
             break
         distances = np.abs(places[untried] - places[np.argsort(misses)[:_PARENTS], None]).sum(axis=2)
         queue = untried[np.unique(distances.argmin(axis=1))]
