@@ -13,7 +13,7 @@ from workflows.vacancy.sheets import Sheet, sheet
 FRAME_FS = 50.0
 STRAIN = 0.01
 RELAXED_SCALE = np.array([0.9988, 0.9976])
-"""What the paper's NPT stage does to the 1.40 Å lattice at 300 K."""
+"""What the paper's NPT stage does to the 1.40 Å lattice, to within the 0.2% by which its runs differ."""
 _WAVE_SPEED = 23.0
 """Of long ripples at 1% strain, in Å per ps."""
 _CLAMPED_PLATE = 1660.0
