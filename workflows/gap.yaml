@@ -10,7 +10,7 @@ spec:
     name: gap
     flakes:
       train: {count: 40, rows: 5, columns: 4, spread: true}
-      train_large: {count: 3, rows: 9, columns: 7, spread: true}
+      train_large: {count: 9, rows: 9, columns: 7, spread: true}
       test: {count: 40, rows: 9, columns: 7, spread: true}
       test_round: {count: 6, rows: 7, columns: 5, domains: round}
       test_multiple: {count: 6, rows: 7, columns: 4, domains: multiple}
