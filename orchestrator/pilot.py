@@ -39,6 +39,8 @@ class Pilot:
         self.nodes = nodes_of(workspace, allocation, cores)
         self.query = worker_query(workspace.fworker) | ({"spec.campaign_name": campaign} if campaign else {})
         self.running: dict[int, tuple[Firework, list[Node]]] = {}
+        self._requeued: set[int] = set()
+        """Of those running, the ones that recovery or a user has queued again before their end was reported."""
         self.problems: dict[str, str] = {}
         """Why this pilot cannot run some campaigns."""
         self.launched = 0
@@ -93,6 +95,8 @@ class Pilot:
     def _wanted(self) -> dict[str, Any]:
         """What this pilot can run: no campaign that it is unfit for, and no job too long for the time left."""
         conditions: list[dict[str, Any]] = [self.query]
+        if self._requeued:
+            conditions.append({"fw_id": {"$nin": list(self._requeued)}})
         if self.problems:
             conditions.append({"spec.campaign_name": {"$nin": list(self.problems)}})
         if self.deadline < math.inf:
@@ -108,6 +112,10 @@ class Pilot:
         while any(node.free for node in self.nodes) and not self.signal:
             if not (firework := self.store.queue.reserve(self._wanted())):
                 return
+            if firework["fw_id"] in self.running:
+                self._requeued.add(firework["fw_id"])
+                self.store.queue.put_back(firework["fw_id"])
+                continue
             if firework["spec"].get("useful_ranks", 1) > 1 and self.running:
                 self._collect(1.0)  # The Firework that opened this step is about to give its cores back.
             if not self._place(firework):
@@ -152,6 +160,7 @@ class Pilot:
 
     def _settle(self, reply: dict[str, Any]) -> None:
         firework, taken = self.running.pop(reply["fw_id"])
+        self._requeued.discard(reply["fw_id"])
         for node in taken:
             node.free += 1
         if "unfit" in reply:

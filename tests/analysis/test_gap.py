@@ -61,6 +61,13 @@ def test_a_fit_recovers_a_model_and_knows_its_own_error():
     assert std.mean() < 0.06
 
 
+def test_many_flakes_get_the_same_gaps_as_each_alone():
+    predictor = GapPredictor(PRIOR_MEAN, np.diag(PRIOR_STD**2), np.array(0.01))
+    every = list(map(terms_of, flakes(25)))
+    together = list(predictor.predict_many([each.flake for each in every]))
+    np.testing.assert_allclose(together, [predictor.predict(each) for each in every], atol=1e-4)
+
+
 def test_active_learning_passes_over_repeats_and_weighs_cost():
     predictor, slopes = GapPredictor(np.zeros(2), np.eye(2), np.array(0.01)), np.array([[2.0, 0], [2, 0], [0, 1]])
     assert list(predictor.most_informative(slopes, np.ones(3))) == [0, 2, 1]

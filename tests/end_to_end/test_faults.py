@@ -133,6 +133,13 @@ def test_a_kill_during_a_step(lab, step):
     assert lab.db.fireworks.count_documents({"name": f"selftest {step}"}) >= 2
 
 
+def test_a_firework_that_is_queued_again_while_its_pilot_still_holds_it_runs_to_one_result(lab):
+    running = lab.start("run", SELFTEST, "--workers", 2, *sets(jobs=1, seconds=4))
+    lab.store.queue.requeue([wait_until(lambda: lab.db.jobs.find_one({"state": "running"}))["fw_id"]])
+    assert running.wait(60) == 0, lab.log()
+    lab.assert_complete(1)
+
+
 def test_a_job_that_keeps_killing_its_worker_is_given_up(lab):
     lab.configure(max_attempts=2)
     running = lab.start("run", SELFTEST, *sets(jobs=1, seconds=600))
