@@ -47,7 +47,7 @@ class Pilot:
         self.signal: int | None = None
         self._stop_by = math.inf
         self._faults = 0
-        self._kind_of = cache(lambda name: (store.campaigns.find(name) or {}).get("kind"))
+        self._kind_of = cache(lambda name: found["kind"] if (found := store.campaigns.find(name)) else None)
 
     def run(self, reserved: int | None = None, tick: Callable[[], None] = lambda: None) -> None:
         """Work until no more can come, or a signal says to stop. `reserved` is qlaunch's Firework."""
