@@ -22,13 +22,15 @@ PSEUDOPOTENTIALS = Path(__file__).parent / "pseudos"
 def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
     """For a flake in the plane z = 0, with the fields of `parameters.Dft`."""
     own = settings["pseudopotentials"]
+    tuned = settings["basis"] == "dzp" and not own
     return Siesta(
         boxed(atoms, settings["vacuum"], settings["mesh_cutoff_ry"]),
         Path(own) if own else PSEUDOPOTENTIALS,
         basis=settings["basis"].upper(),
         mesh_cutoff_ry=settings["mesh_cutoff_ry"],
         tolerance_ev=settings["tolerance_ev"],
-        start=partial(first_guess, atoms) if settings["basis"] == "dzp" and not own else None,
+        start=partial(first_guess, atoms) if tuned else None,
+        overlapping_only=tuned,
     )
 
 

@@ -56,9 +56,11 @@ class Siesta(ExternalCalculation):
     options: Mapping[str, object] = field(default_factory=dict)
     """Further fdf options, which take the place of ours."""
     start: Callable[[], Start] | None = None
+    overlapping_only: bool = False
+    """Drop the terms between orbitals that meet only through a projector. Set it only where that moves no level."""
 
     def identity(self) -> dict[str, Any]:
-        """The start and the mixer are left out: within the tolerance, they do not decide the result."""
+        """The start, the mixer and `overlapping_only` are left out: within the tolerance, they decide nothing."""
         return {
             "structure": structure_hash(self.atoms),
             "tolerance_ev": self.tolerance_ev,
@@ -156,6 +158,7 @@ def fdf(calculation: Siesta, controls: Mapping[str, Any]) -> str:
         "Compute.Forces": "false",
         "Diag.Algorithm": "MRRR",
         "NumberOfEigenStates": levels,
+        "NeglNonOverlapInt": str(calculation.overlapping_only).lower(),
     }
     options = {**defaults, **options, **controls["options"]}
     blocks = {
@@ -183,6 +186,8 @@ def write_diagonal_density(path: Path, occupations: NDArray[np.float64]) -> None
     """A .DM file: a header, the length of each row, each row's columns, then each row's values."""
     from scipy.io import FortranFile
 
+    # SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
+    occupations = occupations * round(occupations.sum()) / occupations.sum()
     count = len(occupations)
     with FortranFile(path, "w") as file:
         file.write_record(np.array([count, 1, 1, 1, 1], dtype=np.int32))
