@@ -187,7 +187,7 @@ def write_diagonal_density(path: Path, occupations: NDArray[np.float64]) -> None
     from scipy.io import FortranFile
 
     # SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
-    occupations = occupations * round(occupations.sum()) / occupations.sum()
+    occupations = occupations * occupations.sum().round() / occupations.sum()
     count = len(occupations)
     with FortranFile(path, "w") as file:
         file.write_record(np.array([count, 1, 1, 1, 1], dtype=np.int32))
