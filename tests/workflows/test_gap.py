@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -68,6 +69,18 @@ def test_the_default_job_gives_the_gap_of_a_tight_cold_start_in_fewer_steps(tmp_
     result = dft.calculation(PAIRS_4, Dft().model_dump()).run(Attempt(tmp_path / "1", Site()))
     assert result["gap_ev"] == pytest.approx(TIGHT_GAP_EV, abs=0.01)
     assert result["scf_steps"] <= 9
+
+
+def test_dropping_the_terms_of_projectors_alone_moves_no_level(tmp_path):
+    ring = Lattice(1, 1)
+    flake = ring.atoms(next(ring.distinct(ring.rectangles())))
+    default = dft.calculation(flake, Dft(vacuum=6, mesh_cutoff_ry=40).model_dump())
+    levels = [
+        replace(default, overlapping_only=only).run(Attempt(tmp_path / str(only) / "1", Site()))["levels_ev"]
+        for only in (True, False)
+    ]
+    assert default.overlapping_only
+    assert levels[0] == pytest.approx(levels[1], abs=2e-4)
 
 
 def predicted(folder, *files, **options):

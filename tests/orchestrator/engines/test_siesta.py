@@ -71,6 +71,12 @@ def test_a_density_matrix_that_a_kill_cut_short_is_not_used(tmp_path):
         assert not outputs.density_is_whole(path)
 
 
+def test_a_start_whose_charge_is_slightly_off_still_takes_a_gentle_first_step(tmp_path):
+    run(benzene(start=lambda: Start(np.full(30, 1.0001), 0.01)), tmp_path / "1")
+    first, second, *_ = outputs.scf_rows((tmp_path / "1/engine.out").read_text())
+    assert second[-1] == pytest.approx(first[-1], rel=0.05)
+
+
 def test_an_oscillation_is_caught_long_before_the_step_limit(tmp_path, calm, monkeypatch):
     """Linear mixing at full weight makes benzene's charge slosh for ever. The fix must take its place."""
     fdf = inputs.fdf
