@@ -69,7 +69,7 @@ def design(
     model: ModelChoice = None,
     as_json: Json = False,
 ) -> None:
-    """Search the rectangular BN domains of a flake for a gap, and write the closest as extxyz files."""
+    """Search the rectangular domains of a flake for a gap, and write the closest as extxyz files."""
     import zlib
 
     from analysis.gap.tight_binding import Solution

@@ -11,21 +11,30 @@ from workflows.gap.flakes import Lattice, Mask
 
 _FIRST, _PARENTS = 40, 8
 _CLOSE_ENOUGH_EV = 0.01
+_APART = 1e3
+"""The distance, in Å of margins, between a rectangle and its inverse, whose gaps are unrelated."""
 
 
 def closest(
     shape: Lattice, gap_of: Callable[[Atoms], float], target_ev: float, evaluations: int, count: int
 ) -> list[Mask]:
-    """Rectangular domains, closest to the target first.
+    """Rectangles of BN in graphene, and of graphene in BN, closest to the target first.
 
     The first few evaluations are spread over all domains. The rest go to the untried domains that
     are most like the best so far, until `count` of them are closer than any model can tell.
     """
     rng = np.random.default_rng(0)
     every = shape.rectangles() if len(shape.sites) <= 200 else (shape.random_rectangle(rng) for _ in range(30_000))
-    domains = list(shape.distinct(every))
-    places = np.array([shape.margins(domain) for domain in domains])
-    # Large gaps need nearly all of the flake, and such domains are few, so sizes are sampled evenly.
+    rectangles = list(shape.distinct(every))
+    # A large gap needs BN along both zigzag edges, which few rectangles give and most of their inverses do.
+    domains = list(shape.distinct([*rectangles, *(~domain for domain in rectangles)]))
+    places = np.array(
+        [
+            [*shape.margins(~domain if inverse else domain), _APART * inverse]
+            for index, domain in enumerate(domains)
+            for inverse in [index >= len(rectangles)]
+        ]
+    )
     _, size, alike = np.unique(np.count_nonzero(domains, axis=1), return_inverse=True, return_counts=True)
     queue = rng.choice(
         len(domains), min(len(domains), evaluations // 3, _FIRST), replace=False, p=1 / alike[size] / len(alike)
