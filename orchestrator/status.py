@@ -20,8 +20,8 @@ def describe(store: Store, campaign: CampaignDocument) -> dict[str, Any]:
 
     jobs = {state: int(total("jobs", state)) for state in _STATES}
     left = None
-    if campaign["state"] == "running" and jobs["running"] and total("estimate_seconds", "done"):
-        pace = total("core_seconds", "done") / total("estimate_seconds", "done")
+    timed, pace = store.jobs.pace(campaign["kind"]) if campaign["state"] == "running" and jobs["running"] else (0, 1.0)
+    if timed:
         cores = sum(job["provenance"].get("ranks", 1) for job in store.jobs.running() if name in job["campaigns"])
         left = pace * (total("estimate_seconds", "waiting") + total("estimate_seconds", "running") / 2) / max(1, cores)
     models = store.results.models(name, campaign["revision"], arrays=False)
