@@ -52,7 +52,7 @@ def quadratic_fit(fractions: Array, gaps: Array) -> float:
     return float(gaps @ fractions**2 / (fractions**4).sum())
 
 
-def _inputs(training: list[Sample], test: list[Sample]) -> dict[str, tuple[Array, Array, Any]]:
+def inputs_of(training: list[Sample], test: list[Sample]) -> dict[str, tuple[Array, Array, Any]]:
     """By model: its inputs for training and testing, and what the card says of them."""
     columns = sorted({name for sample in training for name in sample.features["neighbourhoods"]})
     shape = selection.lattice(training[0].inputs["rows"], training[0].inputs["columns"])
@@ -88,7 +88,7 @@ def train(parameters: GapParameters, sets: dict[str, list[Sample]], data: Datase
     if len(test) < 2:
         return []
     gaps = [np.array([sample.features["gap_ev"] for sample in samples]) for samples in (training, test)]
-    inputs = _inputs(training, test)
+    inputs = inputs_of(training, test)
     trials = {
         name: [
             Trial((known, gaps[0]), (unseen, gaps[1]), settings, hidden, parameters.seed * settings.starts + start)

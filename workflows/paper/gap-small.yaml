@@ -10,4 +10,4 @@ spec:
     flakes:
       train: {count: 680, rows: 5, columns: 4}
       test: {count: 100, rows: 5, columns: 4}
-    networks: {starts: 30, hidden: [25, 100, 200]}
+    networks: {starts: 60, hidden: [25, 100, 200]}
