@@ -37,7 +37,7 @@ def _plain_sheet(job: Job) -> tuple[dict[str, str], dict]:
     script = re.sub(r"frames\S+bin", "dump id type", re.sub(r"(?m)^(write_|shell ).*\n", "", script))
     scale = calculation.atoms.cell.lengths()[:2] / sheet.cell
     known = {"vacancies": sheet.centres(job.inputs["sites"]) * scale, "region": [[0, 0], sheet.extent] * scale[None]}
-    files = {"in.lammps": script, "structure.data": inputs.data_file(calculation, [])}
+    files = {"in.lammps": script, "structure.data": inputs.data_file(calculation)}
     return files, {"role": job.role, **{key: value.tolist() for key, value in known.items()}}
 
 

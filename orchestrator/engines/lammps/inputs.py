@@ -140,21 +140,20 @@ def _species(calculation: Lammps) -> list[str]:
     return sorted(set(calculation.atoms.get_chemical_symbols()))
 
 
-def data_file(calculation: Lammps, removed: Sequence[int]) -> str:
-    """The structure without the atoms `removed`. An atom's ID is its index plus one."""
+def data_file(calculation: Lammps) -> str:
+    """The structure. An atom's ID is its index plus one."""
     atoms, species = calculation.atoms, _species(calculation)
     if not atoms.cell.orthorhombic:
         raise InputError("LAMMPS calculations need a rectangular cell")
     symbols = atoms.get_chemical_symbols()
     masses = dict(zip(symbols, atoms.get_masses(), strict=True))
-    lines = ["hexworks", "", f"{len(atoms) - len(removed)} atoms", f"{len(species)} atom types"]
+    lines = ["hexworks", "", f"{len(atoms)} atoms", f"{len(species)} atom types"]
     for axis, periodic, length, values in zip("xyz", atoms.pbc, atoms.cell.lengths(), atoms.positions.T, strict=True):
         low, high = (0, length) if periodic else (values.min() - 10, values.max() + 10)
         lines.append(f"{low:.8f} {high:.8f} {axis}lo {axis}hi")
     lines += ["", "Masses", "", *(f"{n} {masses[symbol]}" for n, symbol in enumerate(species, 1)), "", "Atoms", ""]
     for index, (symbol, (x, y, z)) in enumerate(zip(symbols, atoms.positions.tolist(), strict=True)):
-        if index not in removed:
-            lines.append(f"{index + 1} {species.index(symbol) + 1} {x:.8f} {y:.8f} {z:.8f}")
+        lines.append(f"{index + 1} {species.index(symbol) + 1} {x:.8f} {y:.8f} {z:.8f}")
     return "\n".join(lines) + "\n"
 
 
@@ -185,6 +184,9 @@ def script(calculation: Lammps, controls: Mapping[str, Any], from_step: int, own
     lines += ["thermo_style custom step temp pe pxx pyy", "thermo_modify flush yes"]
     if not from_step:
         lines += [*calculation.prepare, "reset_timestep 0"]
+        # Only now, because `velocity create` refuses IDs with a hole in them.
+        if removed := " ".join(str(index + 1) for index in controls.get("removed_atoms", ())):
+            lines += [f"group removed id {removed}", "delete_atoms group removed compress no"]
     lines += _stages(calculation, controls["timestep_fs"], from_step)
     return "\n".join([*lines, 'print "Finished"', ""])
 

@@ -31,7 +31,7 @@ class LammpsJob(EngineJob[inputs.Lammps]):
         if potential := calculation.potential_file(self.attempt.site):
             shutil.copyfile(potential, self.folder / potential.name)
         (self.folder / "snapshot.dump").unlink(missing_ok=True)
-        (self.folder / "structure.data").write_text(inputs.data_file(calculation, self.controls["removed_atoms"]))
+        (self.folder / "structure.data").write_text(inputs.data_file(calculation))
         script = inputs.script(calculation, self.controls, self.checkpoint() or 0, potential is not None)
         (self.folder / "in.lammps").write_text(script)
         return ["-in", "in.lammps", "-log", "none", "-nocite", "-nonbuf"]

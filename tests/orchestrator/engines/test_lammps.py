@@ -81,9 +81,8 @@ def test_lost_atoms_that_no_step_cures_fail_with_the_engines_message(tmp_path):
 
 def test_an_atom_freed_by_vacancies_is_taken_out(tmp_path):
     around = Sheet(10, 5).neighbours[22].tolist()
-    loose = calculation(
-        sites=around, prepare=[f"group one id {23 - sum(s < 22 for s in around)}", "velocity one set 0 0 20"]
-    )
+    kick = [f"group one id {23 - sum(s < 22 for s in around)}", "velocity one set 0 0 20"]
+    loose = calculation(sites=around, prepare=["velocity mobile create 600 1", *kick])
     result, corrections = run(loose, tmp_path / "1")
     assert corrections == ["detached atoms"]
     np.testing.assert_allclose(loose.atoms.positions[result["removed_atoms"], :2], Sheet(10, 5).positions[[22]])
