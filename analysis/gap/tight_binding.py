@@ -8,7 +8,7 @@ error of 1e-5 eV is far below the model's.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,17 +27,17 @@ BETA_PER_EV = 1 / 0.025852
 PI_ELECTRONS = np.array([1.0, 0.0, 2.0])
 TOLERANCE_EV = 5e-4
 MAX_STEPS = 100
+_COOLING = (BETA_PER_EV / 16, BETA_PER_EV / 4)
+"""Edge states fill abruptly at 300 K. One step at each of these first halves the work on a large flake."""
 
 
-def _imaginary_times(points: int = 5, shortest: float = 0.12) -> tuple[Array, Array]:
+@cache
+def _imaginary_times(beta: float, points: int = 5, shortest: float = 0.12) -> tuple[Array, Array]:
     """A quadrature over (0, beta / 2) that crowds towards zero, where fast transitions live."""
     nodes, weights = np.polynomial.legendre.leggauss(points)
-    span = np.log1p(BETA_PER_EV / 2 / shortest)
+    span = np.log1p(beta / 2 / shortest)
     times = shortest * np.expm1(span * (nodes + 1) / 2)
     return times, weights * span / 2 * (times + shortest)
-
-
-_TIMES, _TIME_WEIGHTS = _imaginary_times()
 
 
 class Kernel:
@@ -76,36 +76,37 @@ class Kernel:
 
 @dataclass
 class Spectrum:
-    """The orbitals of one Hamiltonian, filled at 300 K. Energies are from the Fermi level."""
+    """The orbitals of one Hamiltonian, filled at 1 / kT = `beta`. Energies are from the Fermi level."""
 
     energies: Array
     orbitals: Matrix
     free_energy: float
+    beta: float
 
     @classmethod
-    def of(cls, hamiltonian: Matrix, pairs: int) -> Spectrum:
+    def of(cls, hamiltonian: Matrix, pairs: int, beta: float = BETA_PER_EV) -> Spectrum:
         """Diagonalise, and fill with `pairs` electron pairs."""
         values, orbitals = eigh(hamiltonian, driver="evd", overwrite_a=True, check_finite=False)
         values = values.astype(float)
 
         def surplus(fermi: float) -> float:
-            above = BETA_PER_EV * (values - fermi)
+            above = beta * (values - fermi)
             return float(expit(-above[pairs:]).sum() - expit(above[:pairs]).sum())
 
         middle = values[pairs - 1 : pairs + 1].mean()
-        fermi = brentq(surplus, middle - 0.3, middle + 0.3, xtol=1e-6)
-        grand = -2 / BETA_PER_EV * np.logaddexp(0, BETA_PER_EV * (fermi - values)).sum()
-        return cls(values - fermi, orbitals, grand + 2 * pairs * fermi)
+        fermi = brentq(surplus, middle - 12 / beta, middle + 12 / beta, xtol=1e-6)
+        grand = -2 / beta * np.logaddexp(0, beta * (fermi - values)).sum()
+        return cls(values - fermi, orbitals, grand + 2 * pairs * fermi, beta)
 
     @cached_property
     def filling(self) -> Array:
         """The share of each orbital that is filled."""
-        return np.asarray(expit(-BETA_PER_EV * self.energies))
+        return np.asarray(expit(-self.beta * self.energies))
 
     @cached_property
     def _softness(self) -> Array:
         """Electrons that each orbital gains per eV that the Fermi level rises; never all zero."""
-        return 2 * BETA_PER_EV * self.filling * expit(BETA_PER_EV * self.energies) + 1e-20
+        return 2 * self.beta * self.filling * expit(self.beta * self.energies) + 1e-20
 
     def populations(self) -> Array:
         """Electrons on each site."""
@@ -117,14 +118,14 @@ class Spectrum:
         The sum over transitions would cost n^4. As an integral over imaginary time it factorises.
         """
         total = np.zeros_like(self.orbitals)
-        for time, weight in zip(_TIMES, _TIME_WEIGHTS, strict=True):
+        for time, weight in zip(*_imaginary_times(self.beta), strict=True):
             holes, particles = (self._propagator(sign * self.energies, time) for sign in (-1, 1))
             total += np.float32(4 * weight) * holes * particles
         shift = self.orbitals**2 @ self._softness
         return total - np.outer(shift / self._softness.sum(), shift).astype(np.float32)
 
     def _propagator(self, energies: Array, time: float) -> Matrix:
-        weights = np.exp(-time * energies - np.logaddexp(0, -BETA_PER_EV * energies))
+        weights = np.exp(-time * energies - np.logaddexp(0, -self.beta * energies))
         kept = weights > 1e-5
         scaled = self.orbitals[:, kept] * np.sqrt(weights[kept]).astype(np.float32)
         return scaled @ scaled.T
@@ -158,12 +159,25 @@ class Solution:
         half = np.zeros((size, size), dtype=np.float32)
         half[terms.rows, terms.columns] = terms.elements @ parameters
         self._fixed = half + half.T + np.diag(self._kernel.screened[:size] @ self._sigma).astype(np.float32)
-        self._solve(-self._sigma[:size] if start is None else start)
+        if start is None:
+            start = -self._sigma[:size]
+            for beta in _COOLING:
+                self._linearise(spectrum := self._evaluate(start, beta)[0])
+                start = start + self._step(spectrum, start)
+        self._solve(start)
 
-    def _evaluate(self, excess: Array) -> tuple[Spectrum, float]:
+    def _evaluate(self, excess: Array, beta: float = BETA_PER_EV) -> tuple[Spectrum, float]:
         potential = self._coulomb @ excess
-        spectrum = Spectrum.of(self._fixed + np.diag(potential.astype(np.float32)), self._pairs)
+        spectrum = Spectrum.of(self._fixed + np.diag(potential.astype(np.float32)), self._pairs, beta)
         return spectrum, spectrum.free_energy - (self._neutral + excess / 2) @ potential
+
+    def _linearise(self, spectrum: Spectrum) -> None:
+        jacobian = np.eye(len(self._neutral), dtype=np.float32) + spectrum.susceptibility() @ self._coulomb
+        self._dielectric = lu_factor(jacobian, check_finite=False)
+
+    def _step(self, spectrum: Spectrum, excess: Array) -> Array:
+        residual = spectrum.populations() - self._neutral - excess
+        return np.asarray(lu_solve(self._dielectric, residual.astype(np.float32), check_finite=False), dtype=float)
 
     def _solve(self, excess: Array) -> None:
         spectrum, value = self._evaluate(excess)
@@ -171,10 +185,8 @@ class Solution:
         change = np.inf
         for _ in range(MAX_STEPS):
             if change > 0.02:  # Close to the answer, the last Jacobian still serves.
-                jacobian = np.eye(len(excess), dtype=np.float32) + spectrum.susceptibility() @ self._coulomb
-                self._dielectric = lu_factor(jacobian, check_finite=False)
-            residual = spectrum.populations() - self._neutral - excess
-            step = lu_solve(self._dielectric, residual.astype(np.float32), check_finite=False).astype(float)
+                self._linearise(spectrum)
+            step = self._step(spectrum, excess)
             previous, change = change, np.ptp(self._coulomb @ step)
             if change < TOLERANCE_EV:
                 self.excess, self._spectrum = excess, spectrum
