@@ -6,18 +6,15 @@ from itertools import islice
 
 import numpy as np
 
-from orchestrator import archive
-from orchestrator.dataset import Sample
+from benchmarks.flakes import small
 from workflows.gap import selection, training
-from workflows.gap.campaign import GapCampaign
 
 FIRST, BATCH, POOL, TEST = 6, 6, 150, 60
 
 
 def run(quick: bool) -> None:
     """For each seed, other flakes are held out and offered, and both strategies start from the same few."""
-    records = [each for each in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
-    samples = [Sample("", "", 0, each["inputs"], each["result"], each["features"], 0, None) for each in records]
+    samples = small()
     flakes, gaps = (
         [selection.terms_of(each.inputs) for each in samples],
         np.array([s.result["gap_ev"] for s in samples]),

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
 from analysis.gap.descriptors import site_codes
-from analysis.gap.tight_binding import Solution
 from analysis.irprop import IRpropRegressor
+from benchmarks import flakes
 from benchmarks.common import Row, scratch, timed
-from workflows.gap import selection
-from workflows.gap.commands import predictor
-from workflows.gap.parameters import FlakeSet
 
 FANN = """
 import sys, time
@@ -33,10 +29,9 @@ print(time.process_time() - started, errors[-1])
 
 def run(quick: bool) -> Iterator[Row]:
     """The targets are the shipped model's gaps."""
-    epochs, parameters = 300 if quick else 1000, predictor().parameters
-    flakes = list(islice(selection.draw(FlakeSet(count=800, rows=9, columns=7), 0, False, set()), 800))
-    inputs = np.array([site_codes(flake["species"]) for flake in flakes])
-    targets = np.array([Solution(selection.terms_of(flake), parameters).gap_ev for flake in flakes])
+    epochs, samples = 300 if quick else 1000, flakes.large(800)
+    inputs = np.array([site_codes(each.inputs["species"]) for each in samples])
+    targets = np.array([each.result["gap_ev"] for each in samples])
     with timed() as cost:
         ours = IRpropRegressor(100, 4.0, epochs, target_mse=0).fit(inputs, targets)
     with scratch() as folder:

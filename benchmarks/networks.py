@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 import numpy as np
 
-from analysis.gap.tight_binding import Solution
-from orchestrator import archive
+from benchmarks import flakes
 from orchestrator.dataset import Sample
-from workflows.gap import networks, selection
-from workflows.gap.campaign import GapCampaign
-from workflows.gap.commands import predictor
-from workflows.gap.parameters import FlakeSet, Networks
+from workflows.gap import networks
+from workflows.gap.parameters import Networks
 
 TEST, HIDDEN = 100, 100
 
 
-def _score(title: str, flakes: list[tuple[dict, dict]], splits: int) -> None:
+def _score(title: str, samples: list[Sample], splits: int) -> None:
     """One start of each network on each of some uniformly random splits."""
-    samples = [Sample("", "", 0, inputs, {}, features, 0, None) for inputs, features in flakes]
     gaps, fractions = (np.array([each.features[key] for each in samples]) for key in ("gap_ev", "bn_fraction"))
     scores: dict[str, list[float]] = {}
     for seed in range(splits):
@@ -28,18 +22,13 @@ def _score(title: str, flakes: list[tuple[dict, dict]], splits: int) -> None:
         for name, (known, unseen, _) in inputs.items():
             trial = networks.Trial((known, gaps[training]), (unseen, gaps[test]), Networks(), HIDDEN, seed)
             scores.setdefault(name, []).append(trial.scores()[0])
-    print(f"{title}: gap = {networks.quadratic_fit(fractions, gaps):.2f} f², over {splits} splits")
+    print(f"{len(samples)} {title}: gap = {networks.quadratic_fit(fractions, gaps):.2f} f², over {splits} splits")
     for name, own in scores.items():
         print(f"  {name}: median R² {np.median(own):.3f}, best {max(own):.3f}")
 
 
 def run(quick: bool) -> None:
     """The large flakes are model-labelled: their gaps come from the shipped tight binding."""
-    splits, parameters = 3 if quick else 20, predictor().parameters
-    records = [each for each in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
-    _score(f"{len(records)} C62H20", [(each["inputs"], each["features"]) for each in records], splits)
-    large = []
-    for inputs in islice(selection.draw(FlakeSet(count=0, rows=9, columns=7), 0, False, set()), 900):
-        gap = Solution(selection.terms_of(inputs), parameters).gap_ev
-        large.append((inputs, selection.features(inputs, {"gap_ev": gap, "levels_ev": []})))
-    _score("900 C166H34", large, splits)
+    splits = 3 if quick else 20
+    _score("C62H20", flakes.small(), splits)
+    _score("C166H34", flakes.large(900), splits)

@@ -84,7 +84,7 @@ class Spectrum:
     beta: float
 
     @classmethod
-    def of(cls, hamiltonian: Matrix, pairs: int, beta: float = BETA_PER_EV) -> Spectrum:
+    def of(cls, hamiltonian: Matrix, pairs: int, beta: float) -> Spectrum:
         """Diagonalise, and fill with `pairs` electron pairs."""
         values, orbitals = eigh(hamiltonian, driver="evd", overwrite_a=True, check_finite=False)
         values = values.astype(float)

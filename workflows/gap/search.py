@@ -26,15 +26,13 @@ def closest(
     rng = np.random.default_rng(0)
     every = shape.rectangles() if len(shape.sites) <= 200 else (shape.random_rectangle(rng) for _ in range(30_000))
     rectangles = list(shape.distinct(every))
-    # A large gap needs BN along both zigzag edges, which few rectangles give and most of their inverses do.
+    # A large gap needs BN along both zigzag edges, which few rectangles give, so their inverses are tried too.
     domains = list(shape.distinct([*rectangles, *(~domain for domain in rectangles)]))
     places = np.array(
-        [
-            [*shape.margins(~domain if inverse else domain), _APART * inverse]
-            for index, domain in enumerate(domains)
-            for inverse in [index >= len(rectangles)]
-        ]
+        [[*shape.margins(domain), 0] for domain in rectangles]
+        + [[*shape.margins(~domain), _APART] for domain in domains[len(rectangles) :]]
     )
+    # Large gaps need BN on nearly all of the flake, so sizes are sampled evenly.
     _, size, alike = np.unique(np.count_nonzero(domains, axis=1), return_inverse=True, return_counts=True)
     queue = rng.choice(
         len(domains), min(len(domains), evaluations // 3, _FIRST), replace=False, p=1 / alike[size] / len(alike)
