@@ -21,7 +21,7 @@ def reduce(worker: Worker, campaign: CampaignDocument) -> dict[str, Any]:
     store, root, started = worker.store, worker.workspace.root, time.time()
     study = campaign_class(campaign["kind"])
     jobs = store.jobs.unreduced(campaign["_id"], MAX_SHARD)
-    runs = [Run(job["inputs"], job["result"], root / folder if (folder := job["folder"]) else None) for job in jobs]
+    runs = [Run(job["inputs"], job["result"], root / folder if (folder := job.get("folder")) else None) for job in jobs]
     hosts = worker.hosts or [worker.document["host"]]
     for batch in batches(mpi.run(worker.workspace, hosts, study.features, runs), 500):
         good = [index for index, _, error in batch if not error]

@@ -51,7 +51,7 @@ def simulate(worker: Worker, spec: Mapping[str, Any]) -> dict[str, str]:
             if job is None:
                 continue
             affected.update(job["campaigns"])
-            # One journaled write covers all before it, so a run of very short jobs shares one.
+            # Very short jobs share a journaled write. If a crash comes before it, recovery runs them again.
             due = job_id == spec["jobs"][-1] or time.monotonic() - flushed > _UNJOURNALED_SECONDS
             flushed = time.monotonic() if due else flushed
             states[job_id] = _run(worker, job, ranks, due)

@@ -27,6 +27,10 @@ def _plain(value: Any) -> Any:
 def train(worker: Worker, campaign: CampaignDocument) -> dict[str, Any]:
     """Run the step, and return the changes to the campaign."""
     store, name = worker.store, campaign["_id"]
+    store.results.unmark_featureless(name)
+    # The gate may have opened on a result that a crash of the database then undid.
+    if store.jobs.any_outstanding(name) or store.jobs.count_unreduced(name, 1):
+        return {}
     study = instance(campaign["kind"], campaign["parameters"])
     done, failed = (store.jobs.count(name, state) for state in ("done", "failed"))
     if failed > (allowed := study.parameters.max_failed_fraction) * (done + failed):

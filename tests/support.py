@@ -104,6 +104,14 @@ class Lab:
             assert process.wait(900) == 0, self.log()
         return process
 
+    def run_with_crashes(self, after, *arguments):
+        """Run a campaign under tests/crashing, and return the writes after which mongod was killed."""
+        self("db", "start")
+        (self.root / "crashes").mkdir()
+        crashing = {"PYTHONPATH": CHECKOUT / "tests/crashing", "CRASH_WORKSPACE": self.root, "CRASH_AFTER": after}
+        assert self.start("run", *arguments, env=os.environ | crashing).wait(600) == 0, self.log()
+        return {path.name for path in (self.root / "crashes").iterdir()}
+
     def log(self):
         paths = [self.root / "spawned.log", *self.root.glob("logs/slurm-*.out"), *self.root.glob("slurm-*.out")]
         return "\n".join(path.read_text()[-3000:] for path in paths if path.exists())

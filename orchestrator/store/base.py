@@ -18,17 +18,25 @@ from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T", bound="Table")
-JOURNALED = WriteConcern(j=True)
 DatabaseError = PyMongoError
 # Interrupted, ShutdownInProgress, CursorNotFound, InterruptedAtShutdown, OutOfDiskSpace
 _PASSING = {11601, 91, 43, 11600, 14031}
 
 
+def journaled(db: Database[Any]) -> Database[Any]:
+    """`db`, with writes that are acknowledged only once a crash cannot undo them."""
+    return db.with_options(write_concern=WriteConcern(**db.write_concern.document | {"j": True}))
+
+
 class Table:
-    """Part of the database. An operation waits `patience` seconds for a server that is away."""
+    """Part of the database. An operation waits `patience` seconds for a server that is away.
+
+    Its caller may therefore never hear of a crash, so writes through `db` wait for the journal. Those
+    through `unjournaled` are quicker, and are only for what recovery mends if it is lost.
+    """
 
     def __init__(self, db: Database[Any], patience: float) -> None:
-        self.db, self.patience = db, patience
+        self.db, self.unjournaled, self.patience = journaled(db), db, patience
 
     def group_jobs(self, pipeline: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """For a pipeline with few groups. Allowed the disk, MongoDB 8 groups fifteen times more slowly."""

@@ -10,7 +10,7 @@ from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError
 
 from orchestrator.errors import InputError
-from orchestrator.store.base import JOURNALED, Table, patient
+from orchestrator.store.base import Table, patient
 from orchestrator.store.documents import CampaignDocument
 
 
@@ -39,7 +39,7 @@ class Campaigns(Table):
     def insert(self, campaign: CampaignDocument) -> None:
         """Does nothing if the name is taken."""
         with contextlib.suppress(DuplicateKeyError):
-            self.db.campaigns.with_options(write_concern=JOURNALED).insert_one(campaign)
+            self.db.campaigns.insert_one(campaign)
 
     def update(self, seen: CampaignDocument, changes: Mapping[str, Any]) -> CampaignDocument | None:
         """Apply `changes` unless anyone has written since `seen` was read."""
@@ -61,7 +61,7 @@ class Campaigns(Table):
 
     @patient
     def _update(self, condition: Mapping[str, Any], changes: Mapping[str, Any]) -> CampaignDocument | None:
-        updated: CampaignDocument | None = self.db.campaigns.with_options(write_concern=JOURNALED).find_one_and_update(
+        updated: CampaignDocument | None = self.db.campaigns.find_one_and_update(
             condition, {"$set": changes, "$inc": {"version": 1}}, return_document=ReturnDocument.AFTER
         )
         return updated

@@ -15,7 +15,7 @@ from orchestrator import FORMAT
 from orchestrator.errors import InputError
 from orchestrator.settings import Workspace
 from orchestrator.store.address import Address
-from orchestrator.store.base import JOURNALED
+from orchestrator.store.base import journaled
 from orchestrator.store.campaigns import Campaigns
 from orchestrator.store.jobs import Jobs
 from orchestrator.store.queue import Queue
@@ -60,7 +60,7 @@ class Store:
     """The collections of one database."""
 
     def __init__(self, db: Database[Any], patience: float = 10) -> None:
-        self.db = db
+        self.db = journaled(db)
         self.campaigns = Campaigns(db, patience)
         self.jobs = Jobs(db, patience)
         self.queue = Queue(db, patience)
@@ -96,8 +96,7 @@ class Store:
     def _set_up(self) -> None:
         for table in (self.jobs, self.queue, self.results, self.workers):
             table.set_up()
-        meta = self.db.meta.with_options(write_concern=JOURNALED)
-        meta.update_one({"_id": "format"}, {"$set": {"format": FORMAT}}, upsert=True)
+        self.db.meta.update_one({"_id": "format"}, {"$set": {"format": FORMAT}}, upsert=True)
 
     def version(self) -> str:
         """The server's."""

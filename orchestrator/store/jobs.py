@@ -9,7 +9,7 @@ from typing import Any
 from pymongo import InsertOne, ReturnDocument, UpdateOne
 from pymongo.errors import BulkWriteError
 
-from orchestrator.store.base import JOURNALED, Table, now, patient
+from orchestrator.store.base import Table, now, patient
 from orchestrator.store.documents import Failure, JobDocument, JobState
 
 _DUPLICATE_KEY = 11000
@@ -81,7 +81,7 @@ class Jobs(Table):
     @patient
     def claim(self, job_id: str, worker: str, fw_id: int, ranks: int) -> JobDocument | None:
         """Start a job, unless it is finished or someone else has it."""
-        claimed: JobDocument | None = self.db.jobs.find_one_and_update(
+        claimed: JobDocument | None = self.unjournaled.jobs.find_one_and_update(
             {"_id": job_id, "$or": [{"state": "waiting"}, {"state": "running", "worker": worker}]},
             {
                 "$set": {
@@ -99,7 +99,7 @@ class Jobs(Table):
     @patient
     def finish(self, job_id: str, outcome: Mapping[str, Any], journaled: bool) -> bool:
         """Mark a job done. Returns False if another attempt, named by its `folder`, got there first."""
-        jobs = self.db.jobs.with_options(write_concern=JOURNALED) if journaled else self.db.jobs
+        jobs = (self.db if journaled else self.unjournaled).jobs
         return bool(
             jobs.update_one(
                 {"_id": job_id, "$or": [{"state": {"$ne": "done"}}, {"folder": outcome["folder"]}]},
@@ -110,7 +110,7 @@ class Jobs(Table):
     @patient
     def fail(self, job_id: str, worker: str, outcome: Mapping[str, Any]) -> None:
         """Mark a job failed, if this worker still has it."""
-        self.db.jobs.with_options(write_concern=JOURNALED).update_one(
+        self.db.jobs.update_one(
             {"_id": job_id, "state": "running", "worker": worker},
             {"$set": {**outcome, "state": "failed", "finished_at": now()}},
         )
@@ -160,14 +160,14 @@ class Jobs(Table):
 
     @patient
     def mark_reduced(self, job_ids: Sequence[str]) -> None:
-        """Journaled, because trajectories may be deleted next."""
-        jobs = self.db.jobs.with_options(write_concern=JOURNALED)
-        jobs.update_many({"_id": {"$in": job_ids}}, {"$set": {"reduced": True}})
+        """A crash may have undone a job's `finish` since Reduce read it. Such a job is left to run again."""
+        self.db.jobs.update_many({"_id": {"$in": job_ids}, "state": "done"}, {"$set": {"reduced": True}})
 
     @patient
     def mark_unreadable(self, job_id: str, failure: Failure) -> None:
         """A done job whose files give no features has failed after all."""
-        self.db.jobs.update_one({"_id": job_id, "reduced": False}, {"$set": {"state": "failed", "failure": failure}})
+        unreduced = {"_id": job_id, "state": "done", "reduced": False}
+        self.db.jobs.update_one(unreduced, {"$set": {"state": "failed", "failure": failure}})
 
     @patient
     def totals(self, name: str) -> dict[str, dict[str, float]]:

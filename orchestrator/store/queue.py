@@ -12,7 +12,7 @@ from typing import Any
 from pymongo import IndexModel
 
 from orchestrator.settings import WORKSPACE_VARIABLE
-from orchestrator.store.base import JOURNALED, Table, batches, now, patient
+from orchestrator.store.base import Table, batches, now, patient
 
 TASK_MODULE = "orchestrator.tasks"
 _OURS = {"spec._tasks._fw_name": {"$regex": rf"^\{{\{{{TASK_MODULE}\."}}
@@ -61,8 +61,8 @@ class Queue(Table):
 
     @patient
     def new_ids(self, count: int) -> range:
-        """Journaled, so that a crash of the server cannot hand the same ids out twice."""
-        counter = self.db.fw_id_assigner.with_options(write_concern=JOURNALED)
+        """Firework ids that no one else has."""
+        counter = self.db.fw_id_assigner
         first = counter.find_one_and_update({}, {"$inc": {"next_fw_id": count}})["next_fw_id"]  # type: ignore[index]
         return range(first, first + count)
 
@@ -114,7 +114,7 @@ class Queue(Table):
     @patient
     def reserve(self, query: Mapping[str, Any]) -> Firework | None:
         """Take the next READY Firework, the first half of FireWorks' own checkout."""
-        found: Firework | None = self.db.fireworks.find_one_and_update(
+        found: Firework | None = self.unjournaled.fireworks.find_one_and_update(
             {**query, "state": "READY"},
             {"$set": {"state": "RESERVED", "updated_on": now()}},
             {"_id": False, "fw_id": True, "spec": True, "launches": True},
@@ -125,7 +125,7 @@ class Queue(Table):
     @patient
     def put_back(self, fw_id: int) -> None:
         """Undo `reserve`."""
-        self.db.fireworks.update_one({"fw_id": fw_id, "state": "RESERVED"}, {"$set": {"state": "READY"}})
+        self.unjournaled.fireworks.update_one({"fw_id": fw_id, "state": "RESERVED"}, {"$set": {"state": "READY"}})
 
     @patient
     def find(self, fw_id: int) -> Firework | None:

@@ -11,7 +11,7 @@ from pymongo.errors import OperationFailure
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError
-from orchestrator.store.base import JOURNALED, Table, patient
+from orchestrator.store.base import Table, batches, patient
 from orchestrator.store.documents import JobDocument, ModelDocument
 
 _ARRAY_KEYS = {"dtype", "shape", "data"}
@@ -66,6 +66,14 @@ class Results(Table):
         ]
         if writes:
             self.db.features.bulk_write(writes, ordered=False)
+
+    @patient
+    def unmark_featureless(self, name: str) -> None:
+        """Hand back to Reduce the jobs whose features have gone from the database."""
+        for batch in batches(self.db.jobs.find({"campaigns": name, "state": "done", "reduced": True}, {}), 5000):
+            ids = [job["_id"] for job in batch]
+            if gone := set(ids).difference(self.db.features.distinct("_id", {"_id": {"$in": ids}})):
+                self.db.jobs.update_many({"_id": {"$in": list(gone)}}, {"$set": {"reduced": False}})
 
     @patient
     def reduced_ids(self, name: str, condition: Mapping[str, Any]) -> list[str]:
@@ -132,7 +140,7 @@ class Results(Table):
     @patient
     def save_model(self, model: ModelDocument) -> None:
         """Training the same round again replaces its models. Other rounds' and revisions' stay."""
-        self.db.models.with_options(write_concern=JOURNALED).replace_one({"_id": model["_id"]}, model, upsert=True)
+        self.db.models.replace_one({"_id": model["_id"]}, model, upsert=True)
 
     @patient
     def models(self, name: str, revision: int | None = None, arrays: bool = True) -> list[ModelDocument]:

@@ -30,7 +30,7 @@ class Workers(Table):
     @patient
     def beat(self, worker: WorkerDocument) -> None:
         """Show life, and say which Firework is in hand."""
-        self.db.workers.update_one(
+        self.unjournaled.workers.update_one(
             {"_id": worker["_id"]}, {"$set": worker, "$currentDate": {"beat": True}}, upsert=True
         )
 
@@ -61,10 +61,10 @@ class Workers(Table):
         """The last sweep's note, or None if someone has swept in the last `seconds`."""
         due = {"_id": "sweep", "at": {"$lte": at - timedelta(seconds=seconds)}}
         with contextlib.suppress(DuplicateKeyError):
-            return self.db.meta.find_one_and_update(due, {"$set": {"at": at}}, upsert=True) or {}
+            return self.unjournaled.meta.find_one_and_update(due, {"$set": {"at": at}}, upsert=True) or {}
         return None
 
     @patient
     def save_suspects(self, suspects: dict[str, datetime]) -> None:
         """Leave the next sweep what looks lost, and since when."""
-        self.db.meta.update_one({"_id": "sweep"}, {"$set": {"suspects": list(suspects.items())}})
+        self.unjournaled.meta.update_one({"_id": "sweep"}, {"$set": {"suspects": list(suspects.items())}})

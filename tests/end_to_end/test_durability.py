@@ -1,0 +1,47 @@
+"""A mongod that is killed loses its unjournaled writes, though it has acknowledged them and shown them to readers."""
+
+import pytest
+
+from orchestrator import gates
+from tests.support import SELFTEST, sets
+
+FEW = sets(jobs=4, seconds=0)
+
+
+@pytest.mark.parametrize("write", ["add-jobs", "_insert-workflows", "save_features-features"])
+def test_a_crash_just_after_a_write_that_the_next_relies_on(embedded_lab, write):
+    lab = embedded_lab
+    assert lab.run_with_crashes(write, SELFTEST, "--workers", 1, *FEW) == {write}
+    lab.assert_complete(4)
+    assert lab.db.models.find_one()["metrics"]["count"] == 4
+    assert lab.db.workflows.count_documents({}) == lab.db.fireworks.count_documents({})
+    assert lab.db.fireworks.count_documents({"name": "selftest Reduce"}) == 1
+
+
+def train_again(lab):
+    """Put a finished campaign back to where its gate has just opened."""
+    lab.db.models.delete_many({})
+    lab.store.campaigns.force("selftest", {"state": "running", "phase": "simulate"})
+    gates.advance(lab.store, "selftest")
+    assert lab.store.campaigns.get("selftest")["step"]["name"] == "Train"
+
+
+def test_a_result_that_is_lost_after_reduce_and_the_gate_have_seen_it(lab):
+    lab("run", SELFTEST, *FEW)
+    train_again(lab)
+    lost = {"$set": {"state": "waiting", "reduced": False}, "$unset": {"result": 1}}
+    job = lab.db.jobs.find_one_and_update({}, lost)
+    lab.store.jobs.mark_reduced([job["_id"]])
+    assert lab.start("pilot").wait(60) == 0, lab.log()
+    lab.assert_complete(4)
+    assert lab.db.models.find_one()["metrics"]["count"] == 4
+
+
+def test_features_that_are_gone_are_made_again(lab):
+    lab("run", SELFTEST, *FEW)
+    metrics = lab.db.models.find_one()["metrics"]
+    train_again(lab)
+    lab.db.features.delete_one({})
+    lab("pilot")
+    lab.assert_complete(4)
+    assert lab.db.models.find_one()["metrics"] == metrics
