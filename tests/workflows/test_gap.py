@@ -112,3 +112,13 @@ def test_design_finds_a_gap_and_siesta_agrees(tmp_path):
     assert abs(best["gap_ev"] - 1.8) <= abs(second["gap_ev"] - 1.8) < 0.1
     assert best["siesta_gap_ev"] == pytest.approx(best["gap_ev"], abs=0.1)
     assert ase.io.read(tmp_path / best["file"]).get_chemical_formula() == best["formula"]
+
+
+def test_design_reaches_a_large_gap_with_graphene_in_bn(tmp_path):
+    options = ["--gap", 3, "--rows", 5, "--columns", 4, "--count", 1, "--verify", "--json"]
+    (best,) = json.loads(hexworks("design", *options, cwd=tmp_path).stdout)
+    assert best["gap_ev"] == pytest.approx(3, abs=0.03)
+    assert best["siesta_gap_ev"] == pytest.approx(3, abs=0.1)
+    atoms = ase.io.read(tmp_path / best["file"])
+    boron, carbon = (atoms.positions[atoms.symbols == symbol, :2] for symbol in "BC")
+    assert (np.ptp(carbon, axis=0) < np.ptp(boron, axis=0)).all()
