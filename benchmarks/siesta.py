@@ -36,8 +36,8 @@ def baseline(atoms: Atoms, folder: Path) -> tuple[SiestaRun, float]:
 
 def run(quick: bool) -> Iterator[Row]:
     """Two C62H20 flakes, or eight C166H34 flakes, drawn as in the paper. Each side has one core, at the same time."""
-    count, rows, columns = (2, 5, 4) if quick else (8, 9, 7)
-    options = sets(name="bench", seed=20, flakes=f"{{train: {{count: {count}, rows: {rows}, columns: {columns}}}}}")
+    count, rows, columns, seed = (2, 5, 4, 20) if quick else (8, 9, 7, 21)
+    options = sets(name="bench", seed=seed, flakes=f"{{train: {{count: {count}, rows: {rows}, columns: {columns}}}}}")
     with workspace() as (place, store), scratch() as folder, ThreadPoolExecutor(1) as pool:
         file = place.root / "workflows/paper/gap.yaml"
         campaign = pool.submit(hexworks, place.root, "run", file, "--workers", 1, *options)
