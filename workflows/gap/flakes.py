@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 
 import numpy as np
 from ase import Atoms
@@ -86,27 +85,38 @@ class Lattice:
                 seen.add(key)
                 yield np.frombuffer(key, dtype=bool)
 
-    @cached_property
-    def _bands(self) -> list[Mask]:
-        """Per axis, a mask (lines + 1, n) of the sites that lie before each line of sites."""
-        lines = [np.unique(axis, return_inverse=True)[1] for axis in self._grid.T]
-        return [line < np.arange(line.max() + 2)[:, None] for line in lines]
+    def _strips(self, whole_chains: bool) -> list[list[list[Mask]]]:
+        """By axis, then by size, then by place: the strips of sites whose crossings are the rectangles."""
+        x, y = self._grid.T
+        columns, rows = (np.unique(axis, return_inverse=True)[1] for axis in (x, (y + 2) // 3 if whole_chains else y))
+        widest, highest = columns.max() + 1, rows.max() + 1
+        widths = [width for width in range(1, widest + 1) if not whole_chains or width % 2 == 0 or width == widest]
+        return [
+            [[(start <= line) & (line < start + size) for start in range(line.max() + 2 - size)] for size in sizes]
+            for line, sizes in ((columns, widths), (rows, range(1, highest + 1)))
+        ]
 
-    def rectangles(self) -> Iterator[Mask]:
-        """Every rectangle, neutral or not."""
+    @cached_property
+    def _families(self) -> dict[bool, list[list[list[Mask]]]]:
+        return {whole_chains: self._strips(whole_chains) for whole_chains in (False, True)}
+
+    def rectangles(self, whole_chains: bool = False) -> Iterator[Mask]:
+        """Every rectangle, neutral or not.
+
+        With `whole_chains`, only those of whole zigzag chains, across an even number of columns or all of them.
+        """
         across, up = (
-            [band[j + 1] & ~band[i] for i, j in combinations_with_replacement(range(len(band) - 1), 2)]
-            for band in self._bands
+            sorted((strip for places in sizes for strip in places), key=lambda strip: self.sites[strip, axis].min())
+            for axis, sizes in enumerate(self._families[whole_chains])
         )
         return (x & y for x in across for y in up)
 
-    def random_rectangle(self, rng: np.random.Generator) -> Mask:
+    def random_rectangle(self, rng: np.random.Generator, whole_chains: bool = False) -> Mask:
         """Width and height from flat distributions up to the whole flake, then a random place."""
         domain = np.ones(len(self.sites), dtype=bool)
-        for band in self._bands:
-            size = rng.integers(1, len(band))
-            start = rng.integers(0, len(band) - size)
-            domain &= band[start + size] & ~band[start]
+        for sizes in self._families[whole_chains]:
+            places = sizes[rng.integers(len(sizes))]
+            domain &= places[rng.integers(len(places))]
         return domain
 
     def random_disc(self, rng: np.random.Generator, largest: float = 1.0) -> Mask:

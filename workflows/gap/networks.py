@@ -75,7 +75,8 @@ def train(parameters: GapParameters, sets: dict[str, list[Sample]], data: Datase
     """On the first `train` set of rectangles, tested on the `test` sets of the same kind."""
     settings = parameters.networks
     kinds = {name: (each.rows, each.columns, each.domains) for name, each in parameters.flakes.items() if name in sets}
-    first = next((name for name, kind in kinds.items() if name.startswith("train") and kind[2] == "rectangle"), None)
+    rectangular = (name for name, kind in kinds.items() if kind[2] in ("rectangle", "chains"))
+    first = next((name for name in rectangular if name.startswith("train")), None)
     if parameters.structures or not settings.starts or first is None:
         return []
     training = sets[first]

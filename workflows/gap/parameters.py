@@ -42,8 +42,8 @@ class FlakeSet(Strict):
     """An odd number of rows of hexagons: 5 for C62H20 and 9 for C166H34."""
     columns: int = Field(ge=1, le=40)
     """Hexagons in the first row: 4 for C62H20 and 7 for C166H34. Every second row has one more."""
-    domains: Annotated[Literal["rectangle", "round", "multiple"], AnyCase] = "rectangle"
-    """The shape of the BN domain. Rectangles are drawn as in the paper."""
+    domains: Annotated[Literal["rectangle", "chains", "round", "multiple"], AnyCase] = "rectangle"
+    """The shape of the BN domain. `chains` are the paper's: rectangles of whole zigzag chains."""
     spread: bool = False
     """Spread the flakes evenly over BN fractions. The paper's draw favours small domains."""
 

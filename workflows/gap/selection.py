@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import count, islice
 from typing import Any
 
@@ -65,13 +65,15 @@ def draw(flakes: FlakeSet, seed: int, test: bool, taken: set[tuple[Lattice, byte
     """Flakes that are not yet `taken`, until there are no more. Each one drawn is added to `taken`."""
     shape = lattice(flakes.rows, flakes.columns)
     rng = np.random.default_rng([seed, test, flakes.rows, flakes.columns, zlib.crc32(flakes.domains.encode())])
-    random = {"rectangle": shape.random_rectangle, "round": shape.random_disc, "multiple": shape.random_patches}
+    whole_chains = flakes.domains == "chains"
+    others = {"round": shape.random_disc, "multiple": shape.random_patches}
+    random = others.get(flakes.domains, partial(shape.random_rectangle, whole_chains=whole_chains))
 
     def fresh(domains: Iterator[Mask]) -> Iterator[Mask]:
         return (domain for domain in shape.distinct(domains) if (shape, domain.tobytes()) not in taken)
 
     for index in count(1):
-        draws = (random[flakes.domains](rng) for _ in range(_DRAWS_BEFORE_GIVING_UP))
+        draws = (random(rng) for _ in range(_DRAWS_BEFORE_GIVING_UP))
         found = list(islice(fresh(draws), 1))
         if found and flakes.spread:
             wanted = index * _GOLDEN % 1
@@ -79,8 +81,8 @@ def draw(flakes: FlakeSet, seed: int, test: bool, taken: set[tuple[Lattice, byte
                 if abs(found[-1].mean() - wanted) < 0.04:
                     break
                 found.append(min(found[-1], domain, key=lambda each: abs(each.mean() - wanted)))
-        if not found and flakes.domains == "rectangle":  # The last few are too rare to wait for.
-            found = list(islice(fresh(shape.rectangles()), 1))
+        if not found and flakes.domains not in others:  # The last few are too rare to wait for.
+            found = list(islice(fresh(shape.rectangles(whole_chains)), 1))
         if not found:
             return
         taken.add((shape, found[-1].tobytes()))

@@ -8,6 +8,6 @@ spec:
   parameters:
     name: paper-gap
     flakes:
-      train: {count: 800, rows: 9, columns: 7}
-      test: {count: 100, rows: 9, columns: 7}
+      train: {count: 800, rows: 9, columns: 7, domains: chains}
+      test: {count: 100, rows: 9, columns: 7, domains: chains}
     networks: {starts: 2000, hidden: [25, 50, 75, 100, 125, 150, 175, 200]}
