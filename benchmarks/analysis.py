@@ -8,7 +8,7 @@ import numpy as np
 
 from analysis.vibration.cells import SheetData
 from benchmarks.common import timed
-from orchestrator import campaign_file
+from orchestrator.lifecycle import campaign_file
 from workflows.vacancy import SHIPPED, training
 from workflows.vacancy.sheets import sheet
 

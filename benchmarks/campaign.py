@@ -14,11 +14,11 @@ import numpy as np
 
 from benchmarks import plain
 from benchmarks.common import HEXWORKS, Row, hexworks, scratch, sets, stock_launchpad, timed, workspace
-from orchestrator import campaign_file
 from orchestrator.campaign import Job
 from orchestrator.engines.lammps import Lammps, inputs
-from orchestrator.process import ONE_THREAD, search_path
-from orchestrator.settings import Workspace
+from orchestrator.host.process import ONE_THREAD, search_path
+from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import campaign_file
 from workflows.vacancy import dynamics
 
 FILE, MESH = "workflows/demo-vacancy.yaml", 7

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from fireworks import LaunchPad
 
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store, database
 from orchestrator.store.server import Server
 

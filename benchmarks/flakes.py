@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import islice
 
 from analysis.gap.tight_binding import Solution
-from orchestrator import archive
 from orchestrator.dataset import Sample
+from orchestrator.results import archive
 from workflows.gap import selection
 from workflows.gap.campaign import GapCampaign
 from workflows.gap.commands import predictor

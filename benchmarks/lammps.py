@@ -11,7 +11,7 @@ from analysis.vibration.statistics import power_spectrum, summarise
 from benchmarks.common import Row, scratch, timed
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import Trajectory
-from orchestrator.settings import Site
+from orchestrator.host.site import Site
 from workflows.vacancy import dynamics
 
 BANDS_THZ = (0, 1, 2, 4, 7, 10.01)

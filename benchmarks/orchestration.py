@@ -16,8 +16,8 @@ from fireworks import Firework, FWorker, PyTask, Workflow
 from fireworks.core.rocket_launcher import rapidfire
 
 from benchmarks.common import HEXWORKS, Cost, Row, hexworks, measured, scratch, sets, stock_launchpad, timed, workspace
-from orchestrator import stock
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
+from orchestrator.launch import fireworks_tools
 from orchestrator.store import Store
 
 SELFTEST = "workflows/selftest.yaml"
@@ -39,7 +39,7 @@ def stock_cost(place: Workspace, jobs: int, joined: bool, sample: int) -> float:
 
 def one_rocket(place: Workspace) -> Cost:
     """A stock `rlaunch singleshot`, as a whole process."""
-    return measured(place.root, Path(HEXWORKS).with_name("rlaunch"), "singleshot", **stock.environment(place))
+    return measured(place.root, Path(HEXWORKS).with_name("rlaunch"), "singleshot", **fireworks_tools.environment(place))
 
 
 def our_cost(place: Workspace, store: Store, sample: int) -> float:

@@ -8,10 +8,10 @@ import ase.io
 import numpy as np
 
 from benchmarks.common import Row, hexworks, scratch, timed, write_dump
-from orchestrator import mpi
 from orchestrator.campaign import Run
 from orchestrator.engines.lammps.outputs import SAMPLED, TRAJECTORY
-from orchestrator.settings import Workspace
+from orchestrator.host import mpi
+from orchestrator.host.workspace import Workspace
 from workflows.vacancy import dynamics
 from workflows.vacancy.campaign import VacancyCampaign
 

@@ -11,10 +11,10 @@ import numpy as np
 from ase import Atoms
 
 from benchmarks.common import Row, hexworks, measured, scratch, sets, workspace
-from orchestrator import campaign_file
 from orchestrator.engines.siesta import Siesta, SiestaRun, inputs, read_run
-from orchestrator.process import ONE_THREAD
-from orchestrator.settings import Site
+from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.site import Site
+from orchestrator.lifecycle import campaign_file
 from workflows.gap import dft, selection
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from orchestrator.campaign import Parameters, campaign_class
-from orchestrator.settings import Site
+from orchestrator.host.site import EngineSettings, Site
 from orchestrator.store.address import Address
 
 LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -50,7 +50,8 @@ def page() -> str:
     sections = {"Every campaign": rows(Parameters)}
     for kind in ("gap", "vacancy", "selftest"):
         sections[f"`kind: {kind}`"] = rows(campaign_class(kind).parameter_type, skip=common)
-    sections |= {"`env` in fw_config/my_fworker.yaml": rows(Site), "launchpad.yaml": rows(Address)}
+    sections |= {"`env` in fw_config/my_fworker.yaml": [*rows(EngineSettings, "ENGINE."), *rows(Site)]}
+    sections |= {"launchpad.yaml": rows(Address)}
     lines = ["# Parameters", "", "`make docs` writes this page from the types. An unknown key is an error."]
     for title, table in sections.items():
         lines += ["", f"## {title}", "", "| Key | Default | Allowed | Meaning |", "|---|---|---|---|", *table]

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator import status
 from orchestrator.dataset import Dataset, Sample
 from orchestrator.errors import InputError
+from orchestrator.host.workspace import Workspace
 from orchestrator.models import Model
-from orchestrator.settings import Workspace
+from orchestrator.results import status
 from orchestrator.store import Store
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator import mpi
 from orchestrator.errors import WorkError
-from orchestrator.settings import Workspace
+from orchestrator.host import mpi
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.base import batches
 from orchestrator.store.results import decode

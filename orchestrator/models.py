@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError
-from orchestrator.settings import write_atomically
+from orchestrator.host.files import write_atomically
 
 if TYPE_CHECKING:
     from orchestrator.store.documents import ModelDocument
@@ -48,8 +48,8 @@ class Model:
             "metrics": self.metrics,
         }
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / f"{self.name}.npz", self.packed(), 0o644)
-        write_atomically(folder / f"{self.name}.json", json.dumps(card, indent=1).encode() + b"\n", 0o644)
+        write_atomically(folder / f"{self.name}.npz", self.packed())
+        write_atomically(folder / f"{self.name}.json", json.dumps(card, indent=1).encode() + b"\n")
 
     @classmethod
     def load(cls, path: Path) -> Model:

@@ -10,8 +10,9 @@ from fireworks import explicit_serialize
 from fireworks.user_objects.queue_adapters.common_adapter import CommonAdapter
 
 from orchestrator.errors import InputError
-from orchestrator.settings import WORKSPACE_VARIABLE, Workspace, search_path
-from orchestrator.slurm import seconds
+from orchestrator.host.programs import search_path
+from orchestrator.host.slurm import seconds
+from orchestrator.host.workspace import WORKSPACE_VARIABLE, Workspace
 
 _SHELL_LINES = ("pre_rocket", "rocket_launch", "enter_workspace")
 

@@ -7,11 +7,15 @@ from typing import Any
 
 from fireworks import FiretaskBase, FWAction, explicit_serialize
 
-from orchestrator import campaign_file, control, gates, planning, recovery, reduction, simulation, training
 from orchestrator.errors import InputError, InterruptionError, WorkError, is_full_disk
+from orchestrator.lifecycle import campaign_file, control, gates, recovery
+from orchestrator.steps import plan as planning
+from orchestrator.steps import reduce as reduction
+from orchestrator.steps import simulate as simulation
+from orchestrator.steps import train as training
+from orchestrator.steps.worker import Worker
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.documents import CampaignDocument
-from orchestrator.worker import Worker
 
 
 @explicit_serialize
@@ -113,7 +117,7 @@ class Report(_Step):
 
     def work(self, worker: Worker, campaign: CampaignDocument) -> dict[str, Any]:
         """See report.write."""
-        from orchestrator import report
+        from orchestrator.results import report
 
         report.write(worker.workspace, worker.store, {**campaign, "state": "completed"})
         return {"state": "completed"}

@@ -9,7 +9,7 @@ for variable in ("HEXWORKS_WORKSPACE", "FW_CONFIG_FILE", "HEXWORKS_DB_PASSWORD")
 
 import pytest  # noqa: E402
 
-from orchestrator.settings import Workspace  # noqa: E402
+from orchestrator.host.workspace import Workspace  # noqa: E402
 from orchestrator.store import database  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.server import Server
 
@@ -140,7 +140,7 @@ class Lab:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 ours = process.environ().get("HEXWORKS_WORKSPACE") == str(self.root)
-                if ours and process.name() != "mongod" and "orchestrator.keeper" not in process.cmdline():
+                if ours and process.name() != "mongod" and "orchestrator.launch.keeper" not in process.cmdline():
                     found.append(process)
         return found
 

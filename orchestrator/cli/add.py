@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from orchestrator.cli.common import CampaignFile, Overrides, connect
 
 if TYPE_CHECKING:
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
     from orchestrator.store import Store
 
 
 def add_campaign(file: Path, overrides: list[str] | None) -> tuple[Workspace, Store, str]:
     """Everything is checked before the database is touched."""
-    from orchestrator import campaign_file, control, gates
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.lifecycle import campaign_file, control, gates
 
     workspace = Workspace.find()
     kind, study = campaign_file.load(file, overrides or [], workspace.root)

@@ -13,6 +13,6 @@ def archive(
     output: Annotated[Path, typer.Option("--output", "-o", help="A .jsonl.gz file, which is added to if it exists.")],
 ) -> None:
     """Save finished jobs and their features in a file that a campaign's `load` parameter takes."""
-    from orchestrator.archive import write
+    from orchestrator.results.archive import write
 
     print(f"{output} holds {write(connect()[1], names, output)} jobs")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
     from orchestrator.store import Store
 
 CampaignFile = Annotated[Path, typer.Argument(help="A campaign file, such as workflows/demo-gap.yaml.")]
@@ -28,7 +28,7 @@ ModelChoice = Annotated[
 
 def connect(patient: bool = False) -> tuple[Workspace, Store]:
     """The workspace and its database. A patient store waits out a long outage."""
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
     from orchestrator.store import Store, database
 
     workspace = Workspace.find()
@@ -42,7 +42,7 @@ def print_json(value: Any) -> None:
 
 def print_status(rows: list[dict[str, Any]]) -> None:
     """Each campaign's headline, and its details below."""
-    from orchestrator import status
+    from orchestrator.results import status
 
     for row in rows:
         print(status.headline(row), *(f"  {line}" for line in status.details(row)), sep="\n")
@@ -50,7 +50,7 @@ def print_status(rows: list[dict[str, Any]]) -> None:
 
 def conclude(workspace: Workspace, store: Store, name: str | None) -> None:
     """Say what was learnt and where it is. Exit with 1 unless everything is complete."""
-    from orchestrator import status
+    from orchestrator.results import status
 
     rows = status.describe_all(store, name)
     for row in rows:

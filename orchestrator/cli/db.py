@@ -15,7 +15,7 @@ def start() -> None:
 
 def stop() -> None:
     """Stop the embedded MongoDB, and recovery with it. The data stays."""
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
     from orchestrator.store.server import Server
 
     print("Stopped." if Server(Workspace.find()).stop() else "It was not running.")

@@ -5,8 +5,8 @@ import typer
 
 def doctor() -> None:
     """Check the database, engines, potentials, MPI and SLURM from this machine, and name each remedy."""
-    from orchestrator.doctor import examine
-    from orchestrator.settings import Workspace
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.launch.doctor import examine
 
     healthy = True
     for name, passed, found in examine(Workspace.find()):

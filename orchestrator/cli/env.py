@@ -5,9 +5,9 @@ from orchestrator.cli.common import connect
 
 def env() -> None:
     """Print shell exports. After eval "$(hexworks env)", lpad, rlaunch and qlaunch use this workspace."""
-    from orchestrator import stock
+    from orchestrator.launch import fireworks_tools
     from orchestrator.store.server import Server
 
     workspace, _ = connect()
     Server(workspace).ensure_keeper()
-    print(stock.exports(workspace))
+    print(fireworks_tools.exports(workspace))

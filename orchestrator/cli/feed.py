@@ -13,7 +13,7 @@ def feed(
     allocations: Annotated[int, typer.Option(min=1, help="The most SLURM jobs to have at once.")] = 4,
 ) -> None:
     """Keep SLURM's queue supplied with pilots until the campaigns end."""
-    from orchestrator import feeder
+    from orchestrator.launch import feeder
 
     workspace, store = connect(patient=True)
     with Progress(store, name) as progress:

@@ -7,7 +7,7 @@ from orchestrator.cli.common import Name, Timestep, connect
 
 def ingest(name: Name, paths: list[Path], timestep_fs: Timestep = 1.0) -> None:
     """Add finished runs made elsewhere to a campaign, or to a new one."""
-    from orchestrator.ingest import ingest as add_runs
+    from orchestrator.lifecycle.ingest import ingest as add_runs
 
     outcome = add_runs(connect()[1], name, paths, timestep_fs)
     print(f"{outcome['added']} of {len(paths)} runs are new to {name}.")

@@ -24,7 +24,7 @@ def _describe(path: Path) -> dict[str, Any]:
         described = {"kind": "trajectory", "frames": dump.frames_read, "atoms": len(first.lines)}
         described |= {"steps": [first.step, last.step], "columns": first.columns, "cell": first.cell.tolist()}
         return described | {"last_frame_cut_off": dump.cut_off}
-    from orchestrator.structures import read_structures
+    from orchestrator.formats.structures import read_structures
 
     first_atoms, *others = read_structures(path)
     described = {"kind": "structure", "formula": first_atoms.get_chemical_formula(), "atoms": len(first_atoms)}

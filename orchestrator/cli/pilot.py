@@ -17,7 +17,7 @@ def pilot(
     ] = False,
 ) -> None:
     """Fill this machine or allocation with work, and leave when no more can come."""
-    from orchestrator.pilot import Pilot
+    from orchestrator.launch.pilot import Pilot
 
     workspace, store = connect(patient=True)
     working = Pilot(workspace, store, workers)

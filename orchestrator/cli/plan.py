@@ -15,10 +15,10 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show the jobs, core-hours, disk and wall time that a campaign would take."""
-    from orchestrator import campaign_file
-    from orchestrator.estimate import estimate
-    from orchestrator.settings import Workspace
-    from orchestrator.status import duration
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.lifecycle import campaign_file
+    from orchestrator.results.estimate import estimate
+    from orchestrator.results.status import duration
     from orchestrator.store import Store, database
 
     workspace = Workspace.find()

@@ -32,7 +32,7 @@ class Progress:
             self.live.stop()
 
     def __call__(self) -> None:
-        from orchestrator import status
+        from orchestrator.results import status
 
         if (started := time.monotonic()) < self.due:
             return

@@ -18,8 +18,8 @@ def results(
     output: Output = None,
 ) -> None:
     """Write one row for each finished job."""
-    from orchestrator.export import WRITERS
-    from orchestrator.settings import replacing
+    from orchestrator.host.files import replacing
+    from orchestrator.results.export import WRITERS
     from orchestrator.store.base import from_json
 
     endings = {f".{each}": each for each in WRITERS} | {".xyz": "extxyz"}
@@ -35,5 +35,5 @@ def results(
     _, store = connect()
     kind = store.campaigns.get(name)["kind"]
     store.results.rows(name, condition)  # A bad query must fail before anything is written.
-    with replacing(output, 0o644) if output else open(sys.stdout.fileno(), "wb", closefd=False) as file:
+    with replacing(output) if output else open(sys.stdout.fileno(), "wb", closefd=False) as file:
         WRITERS[form](lambda: store.results.rows(name, condition), file, kind)

@@ -5,7 +5,7 @@ from orchestrator.cli.common import Name, connect
 
 def retry(name: Name) -> None:
     """Queue the failed jobs again, and go on with a campaign that has stopped."""
-    from orchestrator import control
+    from orchestrator.lifecycle import control
 
     _, store = connect()
     count = control.retry(store, name)

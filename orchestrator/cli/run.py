@@ -14,7 +14,7 @@ Workers = Annotated[int | None, typer.Option(min=1, max=4096, help="Cores to use
 
 def run(file: CampaignFile, workers: Workers = None, overrides: Overrides = None) -> None:
     """Add a campaign and work on it here until it ends. Run again, it resumes."""
-    from orchestrator.pilot import Pilot
+    from orchestrator.launch.pilot import Pilot
 
     workspace, store, name = add_campaign(file, overrides)
     pilot = Pilot(workspace, store, workers, name)

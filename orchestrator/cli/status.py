@@ -15,7 +15,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Follow until nothing is running.")] = False,
 ) -> None:
     """Show progress, failures by cause and the time left."""
-    from orchestrator.status import describe_all, goes_on
+    from orchestrator.results.status import describe_all, goes_on
 
     _, store = connect(patient=watch)
     if watch:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shlex
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from orchestrator.errors import InputError
-from orchestrator.process import ONE_THREAD, mpi_launcher
-from orchestrator.settings import EngineSettings, Site, program, search_path
+from orchestrator.host.files import stamp
+from orchestrator.host.process import ONE_THREAD, mpi_launcher
+from orchestrator.host.programs import program, search_path
+from orchestrator.host.site import EngineSettings, Site
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -42,14 +44,19 @@ class Attempt:
     ranks: int = 1
     corrections: list[dict[str, Any]] = field(default_factory=list)
     """Filled as the job runs, with those of earlier attempts first."""
+    check_inputs: Callable[[], None] = lambda: None
+    """Raises if the input files are no longer those of the job's id. An engine calls it once it has copied them."""
+    shared: Path | None = None
+    """A folder that all jobs of the workspace share, for starts that save time and cannot change a result."""
 
 
 class Calculation(ABC):
     """One run of an engine, with everything that decides its result."""
 
     engine: ClassVar[str]
-    bulk_files: ClassVar[Sequence[str]] = ()
-    """The large files of a finished job, which a campaign may choose to delete once it has its features."""
+    """Names the engine's section in the site's settings. Several classes may share one."""
+    bulk_files: Sequence[str] = ()
+    """Patterns of a finished job's large files, which a campaign may delete once it has its features."""
 
     @classmethod
     @abstractmethod
@@ -58,11 +65,15 @@ class Calculation(ABC):
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """The structure, parameters and seed, as JSON values."""
+        """All else that decides the result, as JSON values: structure, commands, options, digests of files."""
 
     def potential_hash(self, site: Site) -> str:
         """A digest of the potential. Raises InputError if it is missing."""
         return ""
+
+    def check(self, site: Site) -> None:
+        """Raise InputError, within seconds, if the engine would refuse this input. Asked of a campaign's first job."""
+        return None
 
     def settings(self) -> dict[str, Any]:
         """The physics that runs must share if they are to train one model."""
@@ -71,6 +82,10 @@ class Calculation(ABC):
     def structure(self) -> Atoms | None:
         """The atoms that the job starts from."""
         return None
+
+    def final_structure(self, result: dict[str, Any]) -> Atoms | None:
+        """The atoms that a result describes, with any energy and forces attached. It reads no run folder."""
+        return self.structure()
 
     @abstractmethod
     def estimate(self) -> Estimate:
@@ -87,39 +102,49 @@ class Calculation(ABC):
 class ExternalCalculation(Calculation):
     """A calculation by a program that the site's settings name."""
 
+    default_command: ClassVar[str]
     version_option: ClassVar[str]
     version_pattern: ClassVar[str]
 
     @classmethod
     def site_settings(cls, site: Site) -> EngineSettings:
         """This engine's section of the site's settings."""
-        settings: EngineSettings = getattr(site, cls.engine)
-        return settings
+        return site.engine(cls.engine)
 
     @classmethod
     def command(cls, site: Site, ranks: int) -> list[str]:
         """The words that start the engine."""
         remedy = f"Install it, or set env.{cls.engine}.command in fw_config/my_fworker.yaml"
         launcher = mpi_launcher(site, ["localhost"] * ranks) if ranks > 1 else []
-        return [*launcher, *program(cls.site_settings(site).command, remedy)]
+        return [*launcher, *program(cls.site_settings(site).command or cls.default_command, remedy)]
 
     @classmethod
     def describe(cls, site: Site) -> str:
-        """What the engine says about its own build."""
-        return _output_of((*cls.command(site, 1), cls.version_option))
+        """What the engine says about its own build. It is asked again only when its program has changed."""
+        command = (*cls.command(site, 1), cls.version_option)
+        if (key := (command, stamp(command[0]))) not in _descriptions:
+            if not re.search(cls.version_pattern, said := _output_of(command)):
+                raise InputError(
+                    f"`{shlex.join(command)}` does not report a {cls.engine} version ({said.strip()[-200:]!r}). "
+                    f"Check env.{cls.engine}.command in fw_config/my_fworker.yaml"
+                )
+            _descriptions[key] = said
+        return _descriptions[key]
 
     @classmethod
     def version(cls, site: Site) -> str:
         """The version that the program reports."""
-        if not (found := re.search(cls.version_pattern, said := cls.describe(site))):
-            raise InputError(
-                f"`{cls.site_settings(site).command} {cls.version_option}` does not report a {cls.engine} "
-                f"version ({said.strip()[-200:]!r}). Check env.{cls.engine}.command in fw_config/my_fworker.yaml"
-            )
-        return found[1].strip()
+        return str(re.findall(cls.version_pattern, cls.describe(site))[0]).strip()
 
 
-@cache
+_descriptions: dict[object, str] = {}
+
+
+def forget_versions() -> None:
+    """Have each engine's program started again when its version is next wanted, to see that it still can be."""
+    _descriptions.clear()
+
+
 def _output_of(command: Sequence[str]) -> str:
     environment = {**os.environ, **ONE_THREAD, "PATH": search_path()}
     try:
@@ -129,18 +154,6 @@ def _output_of(command: Sequence[str]) -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return (done.stdout + done.stderr).decode(errors="replace")
-
-
-def file_hash(path: Path) -> str:
-    """SHA-256 of a file, read once for as long as it stays the same."""
-    status = path.stat()
-    return _file_hash(path, status.st_mtime_ns, status.st_size)
-
-
-@cache
-def _file_hash(path: Path, *_stamp: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def structure_hash(atoms: Atoms) -> str:

@@ -19,8 +19,8 @@ import custodian.custodian as custodian
 
 from orchestrator.engines.calculation import Attempt, ExternalCalculation
 from orchestrator.errors import CalculationError
-from orchestrator.process import Guarded, last_lines
-from orchestrator.settings import write_atomically
+from orchestrator.host.files import write_atomically
+from orchestrator.host.process import Guarded, last_lines
 
 C = TypeVar("C", bound=ExternalCalculation)
 J = TypeVar("J", bound="EngineJob[Any]")
@@ -105,13 +105,14 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
     def save_state(self) -> None:
         """Record the controls and corrections, for any later attempt."""
         state = {"controls": self.controls, "corrections": self.attempt.corrections}
-        write_atomically(self.folder / _STATE, json.dumps(state).encode(), 0o644)
+        write_atomically(self.folder / _STATE, json.dumps(state).encode())
 
     def run(self, directory: str = "./") -> Guarded:
         """Start the engine."""
         self.terminate()
         ranks = min(self.attempt.ranks, self.controls.get("ranks", self.attempt.ranks))
         command = [*self.calculation.command(self.attempt.site, ranks), *self.write_inputs()]
+        self.attempt.check_inputs()
         with (self.folder / OUTPUT).open("wb") as output:
             self.process = Guarded(command, self.folder, output, self.environment, self.checkpoint)
         return self.process

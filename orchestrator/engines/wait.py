@@ -7,8 +7,8 @@ from typing import Any
 
 from orchestrator.engines.calculation import Attempt, Calculation, Estimate
 from orchestrator.errors import CalculationError, InterruptionError
-from orchestrator.process import stop_now
-from orchestrator.settings import Site
+from orchestrator.host.process import stop_now
+from orchestrator.host.site import Site
 
 
 @dataclass(frozen=True)

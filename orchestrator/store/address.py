@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from pydantic import Field, SecretStr
 
 from orchestrator.errors import InputError
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.validation import InputPath, Strict, read_yaml, validate
 
 PASSWORD_VARIABLE = "HEXWORKS_DB_PASSWORD"

@@ -13,7 +13,7 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.store.address import Address
 from orchestrator.store.base import journaled
 from orchestrator.store.campaigns import Campaigns

@@ -11,7 +11,7 @@ from typing import Any
 
 from pymongo import IndexModel
 
-from orchestrator.settings import WORKSPACE_VARIABLE
+from orchestrator.host.workspace import WORKSPACE_VARIABLE
 from orchestrator.store.base import Table, batches, now, patient
 
 TASK_MODULE = "orchestrator.tasks"

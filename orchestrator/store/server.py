@@ -19,7 +19,9 @@ from filelock import FileLock, Timeout
 from pymongo import MongoClient
 
 from orchestrator.errors import InputError, WorkError
-from orchestrator.settings import PYTHON, Workspace, program, write_atomically
+from orchestrator.host.files import PRIVATE, write_atomically
+from orchestrator.host.programs import PYTHON, program
+from orchestrator.host.workspace import Workspace
 from orchestrator.store.address import Address
 from orchestrator.store.workers import machine
 
@@ -93,7 +95,7 @@ class Server:
             (self.folder / "keeper.error").unlink(missing_ok=True)
             with (self.folder / "keeper.log").open("ab") as log:
                 keeper = subprocess.Popen(
-                    [*PYTHON, "-m", "orchestrator.keeper", str(self.workspace.root)],
+                    [*PYTHON, "-m", "orchestrator.launch.keeper", str(self.workspace.root)],
                     cwd="/",
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -181,7 +183,7 @@ class Server:
             finally:
                 mongod.terminate()
                 mongod.wait()
-        write_atomically(self.folder / "password", password.encode())
+        write_atomically(self.folder / "password", password.encode(), PRIVATE)
 
     def stop(self) -> bool:
         """Stop the keeper and mongod, and wait for them. Returns whether either was running."""

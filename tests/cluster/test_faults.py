@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import database
 from tests.support import BIN, SELFTEST, TINY_VACANCY, VACANCY, Lab, sets, wait_until
 

@@ -4,7 +4,7 @@ import os
 import time
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.settings import Site
+from orchestrator.host.site import Site
 from tests.support import CHECKOUT, GAP, SELFTEST, TINY_GAP, TINY_VACANCY, VACANCY, sets, wait_until
 from workflows.gap.campaign import GapCampaign
 

@@ -53,5 +53,5 @@ class Crash(monitoring.CommandListener):
         pass
 
 
-if "orchestrator.keeper" not in sys.orig_argv:
+if "orchestrator.launch.keeper" not in sys.orig_argv:
     monitoring.register(Crash())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator import gates
+from orchestrator.lifecycle import gates
 from tests.support import SELFTEST, sets
 
 FEW = sets(jobs=4, seconds=0)

@@ -1,8 +1,8 @@
 import pytest
 from fireworks import Workflow
 
-from orchestrator import campaign_file
 from orchestrator.errors import InputError
+from orchestrator.lifecycle import campaign_file
 from tests.support import CHECKOUT, GAP, SELFTEST
 
 FILES = sorted(CHECKOUT.glob("workflows/**/*.yaml"))

@@ -4,7 +4,7 @@ import json
 
 import pyarrow.parquet as pq
 
-from orchestrator.export import WRITERS
+from orchestrator.results.export import WRITERS
 
 ROWS = [
     {"job_id": "a", "gap_ev": 1, "file": '=HYPERLINK("x")', "dft": {"basis": "dzp"}, "shift": -0.5},

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from orchestrator import mpi, slurm
 from orchestrator.errors import WorkError
-from orchestrator.settings import Workspace
+from orchestrator.host import mpi, slurm
+from orchestrator.host.workspace import Workspace
 from tests.support import Lab
 
 

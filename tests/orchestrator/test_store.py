@@ -6,7 +6,7 @@ import pytest
 from fireworks import FWorker, LaunchPad
 from fireworks.core.rocket import Rocket
 
-from orchestrator.settings import Workspace
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import database
 from orchestrator.store.launchpad import SoloLaunchPad
 from tests.support import SELFTEST
@@ -70,7 +70,7 @@ def test_a_database_from_a_newer_release_is_left_alone(lab):
 def test_the_pilots_launchpad_leaves_the_documents_that_the_stock_one_does(lab, monkeypatch):
     monkeypatch.chdir(lab.root)
     monkeypatch.setenv("HEXWORKS_WORKSPACE", str(lab.root))
-    monkeypatch.setattr("orchestrator.worker.Worker._current", None)
+    monkeypatch.setattr("orchestrator.steps.worker.Worker._current", None)
     settings = database.stock_launchpad(*database.connection(Workspace(lab.root)))
     lab.store.queue.add("gone", "Train", {1: {}, 2: {}})
     for fw_id, kind in ((1, LaunchPad), (2, SoloLaunchPad)):

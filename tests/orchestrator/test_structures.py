@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from ase.build import graphene, molecule
 
-from orchestrator import structures
 from orchestrator.errors import InputError
-from orchestrator.text import number
+from orchestrator.formats import structures
+from orchestrator.formats.text import number
 
 CLEAN = "2\nwater-like\nO 0.5 -1.25 0.0\nH 1.5 0.0 0.0\n"
 

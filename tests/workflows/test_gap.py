@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import InputError
-from orchestrator.settings import Site
+from orchestrator.host.site import Site
 from tests.support import hexworks
 from workflows.gap import dft, selection
 from workflows.gap.campaign import GapCampaign

@@ -9,12 +9,14 @@ from analysis.vibration.cells import SheetData
 from analysis.vibration.detector import Detector
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
-from orchestrator import archive, campaign_file, planning
 from orchestrator.campaign import instance
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import InputError
+from orchestrator.host.site import Site
+from orchestrator.lifecycle import campaign_file
 from orchestrator.models import Model
-from orchestrator.settings import Site
+from orchestrator.results import archive
+from orchestrator.steps import plan as planning
 from orchestrator.store.results import decode
 from tests.dumps import dump_text
 from tests.support import CHECKOUT, hexworks

@@ -45,7 +45,8 @@ def _siesta_gap(atoms: Atoms) -> float:
     import tempfile
 
     from orchestrator.engines.calculation import Attempt
-    from orchestrator.settings import Site, Workspace
+    from orchestrator.host.site import Site
+    from orchestrator.host.workspace import Workspace
     from workflows.gap import dft
     from workflows.gap.parameters import Dft
 

@@ -15,7 +15,7 @@ from analysis.gap.skeleton import MAX_ATOMS, Skeleton, skeleton
 from orchestrator.campaign import Ingested
 from orchestrator.engines.siesta import outputs
 from orchestrator.errors import InputError
-from orchestrator.structures import molecule, read_structures
+from orchestrator.formats.structures import molecule, read_structures
 from workflows.gap import selection
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from analysis.vibration.probe import Array, ProbeMap
 from orchestrator.errors import InputError
-from orchestrator.text import number, read_lines
+from orchestrator.formats.text import number, read_lines
 
 MAX_BYTES = 256 * 2**20
 MAX_PIXELS_PER_SIDE = 2000

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation, file_hash, structure_hash
+from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation, structure_hash
 from orchestrator.engines.lammps.outputs import TRAJECTORY
 from orchestrator.errors import InputError
-from orchestrator.settings import Site
+from orchestrator.host.files import file_hash
+from orchestrator.host.site import Site
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -57,6 +58,7 @@ class Lammps(ExternalCalculation):
 
     engine = "lammps"
     bulk_files = (TRAJECTORY,)
+    default_command = "lmp"
     version_option = "-h"
     version_pattern = r"Massively Parallel Simulator - (.+)"
 
@@ -94,14 +96,14 @@ class Lammps(ExternalCalculation):
 
     def potential_file(self, site: Site) -> Path | None:
         """The site's own copy of the potential, or None for OpenKIM's."""
-        if site.lammps.potentials is None:
+        if (folder := self.site_settings(site).potentials) is None:
             if "KIM" not in self.describe(site).split():
                 raise InputError(
                     "this LAMMPS has no KIM package. Set env.lammps.potentials in "
                     f"fw_config/my_fworker.yaml to a folder that holds {self.potential.file_name}"
                 )
             return None
-        if not (path := site.lammps.potentials / self.potential.file_name).is_file():
+        if not (path := folder / self.potential.file_name).is_file():
             raise InputError(f"{path} is missing. Check env.lammps.potentials in fw_config/my_fworker.yaml")
         return path
 

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation, file_hash, structure_hash
+from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation, structure_hash
 from orchestrator.errors import InputError
-from orchestrator.settings import Site
+from orchestrator.host.files import file_hash
+from orchestrator.host.site import Site
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -40,6 +41,7 @@ class Siesta(ExternalCalculation):
     """The levels of `atoms` at the Gamma point, without spin. Forces are not computed."""
 
     engine = "siesta"
+    default_command = "siesta"
     version_option = "--version"
     version_pattern = r"(?:Siesta )?Version *: *(\S+)"
 

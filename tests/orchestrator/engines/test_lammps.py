@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from orchestrator import process
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import AIREBO, Lammps, Stage, Trajectory
 from orchestrator.errors import CalculationError, InputError, InterruptionError
-from orchestrator.settings import Site
+from orchestrator.host import process
+from orchestrator.host.site import Site
 from tests.support import BIN, wait_until
 from workflows.vacancy.sheets import Sheet
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from ase.build import molecule
 
-from orchestrator import process
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.siesta import Siesta, Start, boxed, handlers, inputs, outputs, read_run
 from orchestrator.errors import CalculationError, InputError, InterruptionError
-from orchestrator.settings import Site
+from orchestrator.host import process
+from orchestrator.host.site import Site
 from tests.support import wait_until
 from workflows.gap.dft import PSEUDOPOTENTIALS
 

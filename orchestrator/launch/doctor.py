@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from orchestrator import mpi, slurm
 from orchestrator.campaign import campaign_class, kinds
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import CalculationError, InputError, InterruptionError, WorkError
-from orchestrator.settings import Workspace
+from orchestrator.host import mpi, slurm
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.address import Address
 from orchestrator.validation import read_yaml

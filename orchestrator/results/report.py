@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator import status
 from orchestrator.campaign import instance
 from orchestrator.dataset import Dataset
+from orchestrator.host.files import write_atomically
+from orchestrator.host.workspace import Workspace
 from orchestrator.models import Model
-from orchestrator.settings import Workspace, write_atomically
+from orchestrator.results import status
 from orchestrator.store import Store
 from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument
@@ -60,5 +61,5 @@ def write(workspace: Workspace, store: Store, campaign: CampaignDocument, path: 
     if path is None:
         path = workspace.results(name) / "report.html"
         path.parent.mkdir(exist_ok=True)
-    write_atomically(path, page.encode(), 0o644)
+    write_atomically(path, page.encode())
     return path

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator import FORMAT, gates
+from orchestrator import FORMAT
 from orchestrator.campaign import Campaign
-from orchestrator.engines.calculation import file_hash
 from orchestrator.errors import InputError
-from orchestrator.planning import check_jobs
-from orchestrator.process import mpi_launcher
-from orchestrator.settings import Site
+from orchestrator.host.files import file_hash
+from orchestrator.host.process import mpi_launcher
+from orchestrator.host.site import Site
+from orchestrator.lifecycle import gates
+from orchestrator.steps.plan import check_jobs
 from orchestrator.store import Store
 from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import InterruptionError
-from orchestrator.settings import Site, program, search_path
+from orchestrator.host.programs import program, search_path
+from orchestrator.host.site import Site
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _OPEN_MPI = {

@@ -18,8 +18,8 @@ import psutil
 from orchestrator import FORMAT
 from orchestrator.campaign import campaign_class
 from orchestrator.errors import InputError, InterruptionError
-from orchestrator.process import mpi_launcher, stop_at_checkpoint, stop_now
-from orchestrator.settings import Workspace
+from orchestrator.host.process import mpi_launcher, stop_at_checkpoint, stop_now
+from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.database import WORKER_PATIENCE

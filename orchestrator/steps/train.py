@@ -11,10 +11,10 @@ from orchestrator import FORMAT
 from orchestrator.campaign import Campaign, instance
 from orchestrator.dataset import Dataset
 from orchestrator.errors import WorkError
-from orchestrator.simulation import own_version
+from orchestrator.steps.simulate import own_version
+from orchestrator.steps.worker import Worker
 from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument, ModelDocument
-from orchestrator.worker import Worker
 
 MAX_MODEL_BYTES = 15 * 2**20
 

@@ -13,15 +13,17 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from orchestrator import FORMAT, gates, planning, recovery
+from orchestrator import FORMAT
 from orchestrator.campaign import campaign_class
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import CalculationError, InterruptionError, is_full_disk
-from orchestrator.process import stop_at_checkpoint, stop_now
-from orchestrator.slurm import TIME_MARGIN
+from orchestrator.host.process import stop_at_checkpoint, stop_now
+from orchestrator.host.slurm import TIME_MARGIN
+from orchestrator.lifecycle import gates, recovery
+from orchestrator.steps import plan as planning
+from orchestrator.steps.worker import Worker
 from orchestrator.store.documents import JobDocument
 from orchestrator.store.results import encode
-from orchestrator.worker import Worker
 
 _UNJOURNALED_SECONDS = 1.0
 _gate_checked: dict[str, float] = {}

@@ -26,13 +26,13 @@ from fireworks.utilities.fw_utilities import create_datestamp_dir
 import orchestrator.tasks  # noqa: F401  Imported once here, not in each worker.
 from orchestrator.campaign import campaign_class
 from orchestrator.errors import InputError
-from orchestrator.process import Guarded, stop_at_checkpoint, stop_now
-from orchestrator.settings import Workspace
-from orchestrator.simulation import own_version
+from orchestrator.host.process import Guarded, stop_at_checkpoint, stop_now
+from orchestrator.host.workspace import Workspace
+from orchestrator.steps.simulate import own_version
+from orchestrator.steps.worker import Worker
 from orchestrator.store import Store, database
 from orchestrator.store.address import Address
 from orchestrator.store.launchpad import SoloLaunchPad
-from orchestrator.worker import Worker
 
 Message = dict[str, Any]
 

@@ -8,9 +8,13 @@ import time
 import warnings
 from collections.abc import Callable
 
-from orchestrator import recovery, slurm, status, stock
 from orchestrator.errors import WorkError
-from orchestrator.settings import Workspace, program
+from orchestrator.host import slurm
+from orchestrator.host.programs import program
+from orchestrator.host.workspace import Workspace
+from orchestrator.launch import fireworks_tools
+from orchestrator.lifecycle import recovery
+from orchestrator.results import status
 from orchestrator.store import Store
 from orchestrator.store.queue import worker_query
 from orchestrator.validation import read_yaml
@@ -21,7 +25,7 @@ MAX_FRUITLESS = 3
 def feed(workspace: Workspace, store: Store, name: str | None, allocations: int, tick: Callable[[], None]) -> None:
     """Keep up to `allocations` pilots queued or running, and no more than the ready work can fill."""
     program("sbatch", "Without SLURM, use `hexworks run`")
-    os.environ.update(stock.environment(workspace))  # FireWorks reads its settings when it is imported.
+    os.environ.update(fireworks_tools.environment(workspace))  # FireWorks reads its settings when it is imported.
     from fireworks import FWorker, LaunchPad
     from fireworks.queue.queue_launcher import launch_rocket_to_queue
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator import control, planning
 from orchestrator.campaign import INGESTED, Ingested, campaign_class, kinds
-from orchestrator.engines.calculation import file_hash
 from orchestrator.errors import InputError
+from orchestrator.host.files import file_hash
+from orchestrator.lifecycle import control
+from orchestrator.steps import plan as planning
 from orchestrator.store import Store
 from orchestrator.store.base import batches, now
 from orchestrator.store.documents import Membership, Provenance

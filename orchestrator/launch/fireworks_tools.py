@@ -7,7 +7,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from orchestrator.settings import WORKSPACE_VARIABLE, Workspace, search_path, write_atomically
+from orchestrator.host.files import PRIVATE, write_atomically
+from orchestrator.host.programs import search_path
+from orchestrator.host.workspace import WORKSPACE_VARIABLE, Workspace
 from orchestrator.store import database
 from orchestrator.validation import read_yaml
 
@@ -15,7 +17,7 @@ from orchestrator.validation import read_yaml
 def _generate(path: Path, content: dict[str, Any]) -> str:
     text = json.dumps(content, indent=1).encode()  # JSON is YAML.
     if not path.exists() or path.read_bytes() != text:
-        write_atomically(path, text)
+        write_atomically(path, text, PRIVATE)
     return str(path)
 
 

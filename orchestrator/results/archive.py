@@ -16,7 +16,7 @@ from typing import Any
 from orchestrator import FORMAT
 from orchestrator.campaign import Campaign
 from orchestrator.errors import InputError
-from orchestrator.settings import replacing
+from orchestrator.host.files import replacing
 from orchestrator.store import Store
 from orchestrator.store.base import batches, from_json, now, to_json
 from orchestrator.store.documents import JobDocument
@@ -35,7 +35,7 @@ def write(store: Store, names: list[str], path: Path) -> int:
     Hosts and folders are left out, so that the file can be shared.
     """
     written: set[str] = set()
-    with replacing(path, 0o644) as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
+    with replacing(path) as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
         file.write(to_json({"hexworks_archive": FORMAT}).encode() + b"\n")
         for record in chain(_finished(store, names), _records(path) if path.exists() else ()):
             if record["job_id"] not in written:

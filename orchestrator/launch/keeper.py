@@ -14,10 +14,10 @@ import time
 import traceback
 from pathlib import Path
 
-from orchestrator import recovery
 from orchestrator.errors import InputError, WorkError
-from orchestrator.process import last_lines
-from orchestrator.settings import Workspace
+from orchestrator.host.process import last_lines
+from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import recovery
 from orchestrator.store import Store, database
 from orchestrator.store.address import Address
 from orchestrator.store.server import Server, is_sole_keeper

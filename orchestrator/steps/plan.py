@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from orchestrator import FORMAT, archive
+from orchestrator import FORMAT
 from orchestrator.campaign import MAX_JOBS, Campaign, Job, instance
 from orchestrator.dataset import Dataset
 from orchestrator.engines.calculation import Calculation
 from orchestrator.errors import InputError, InterruptionError
-from orchestrator.settings import Site, Workspace
+from orchestrator.host.site import Site
+from orchestrator.host.workspace import Workspace
+from orchestrator.results import archive
 from orchestrator.store import Store
 from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument, JobDocument, Membership, Provenance

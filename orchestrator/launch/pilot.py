@@ -14,12 +14,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from orchestrator import recovery, stock
 from orchestrator.errors import InputError, WorkError
-from orchestrator.nodes import Node, nodes_of, with_news
-from orchestrator.process import ONE_THREAD
-from orchestrator.settings import Workspace
-from orchestrator.slurm import TIME_MARGIN, Allocation
+from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.slurm import TIME_MARGIN, Allocation
+from orchestrator.host.workspace import Workspace
+from orchestrator.launch import fireworks_tools
+from orchestrator.launch.nodes import Node, nodes_of, with_news
+from orchestrator.lifecycle import recovery
 from orchestrator.store import Store
 from orchestrator.store.queue import SEEDS, TASK_MODULE, Firework, worker_query
 
@@ -54,7 +55,7 @@ class Pilot:
         stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
         previous = {number: signal.signal(number, self._on_signal) for number in stops}
         try:
-            self._environment = {**os.environ, **ONE_THREAD, **stock.environment(self.workspace)}
+            self._environment = {**os.environ, **ONE_THREAD, **fireworks_tools.environment(self.workspace)}
             recovery.sweep(self.store, self.site, force=True)
             if reserved and (firework := self.store.queue.find(reserved)) and firework["state"] == "RESERVED":
                 self._place(firework)

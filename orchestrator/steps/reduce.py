@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from orchestrator import mpi
 from orchestrator.campaign import Run, campaign_class
-from orchestrator.gates import MAX_SHARD
+from orchestrator.host import mpi
+from orchestrator.lifecycle.gates import MAX_SHARD
+from orchestrator.steps.worker import Worker
 from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument
-from orchestrator.worker import Worker
 
 _REST_FACTOR = 30
 """An early Reduce waits this many times the length of the last, so that they take 3% of a core."""

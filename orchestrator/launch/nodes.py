@@ -10,8 +10,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.settings import PYTHON, Workspace
-from orchestrator.slurm import Allocation, srun
+from orchestrator.host.programs import PYTHON
+from orchestrator.host.slurm import Allocation, srun
+from orchestrator.host.workspace import Workspace
 
 
 class Node:
@@ -62,7 +63,7 @@ class Node:
 
 def nodes_of(workspace: Workspace, allocation: Allocation | None, cores: int | None) -> list[Node]:
     """Those of the allocation, or this machine if there is none or `cores` is given."""
-    agent = [*PYTHON, "-m", "orchestrator.agent", str(workspace.root)]
+    agent = [*PYTHON, "-m", "orchestrator.launch.agent", str(workspace.root)]
     if cores or not allocation:
         return [Node("localhost", cores or len(os.sched_getaffinity(0)), agent)]
     return [

@@ -15,7 +15,7 @@ from ase.data import atomic_numbers, chemical_symbols
 from ase.io.formats import filetype
 
 from orchestrator.errors import InputError
-from orchestrator.text import number, read_lines
+from orchestrator.formats.text import number, read_lines
 from orchestrator.validation import check_file
 
 MAX_BYTES = 256 * 2**20

@@ -11,8 +11,9 @@ from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
 
-from orchestrator import gates, slurm
-from orchestrator.settings import Site
+from orchestrator.host import slurm
+from orchestrator.host.site import Site
+from orchestrator.lifecycle import gates
 from orchestrator.store import Store
 from orchestrator.store.base import now
 from orchestrator.store.documents import Failure, JobDocument, WorkerDocument

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InterruptionError, WorkError
-from orchestrator.process import Guarded, last_lines, mpi_launcher
-from orchestrator.settings import PYTHON, Workspace
+from orchestrator.host.process import Guarded, last_lines, mpi_launcher
+from orchestrator.host.programs import PYTHON
+from orchestrator.host.workspace import Workspace
 
 PROGRAM = "analysis.reduce"
 

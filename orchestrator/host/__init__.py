@@ -1,0 +1,1 @@
+"""This machine and site: the workspace, files, processes, MPI and SLURM."""

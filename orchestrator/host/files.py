@@ -1,0 +1,66 @@
+"""Files that are whole or absent, and their digests."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import uuid
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from orchestrator.errors import InputError
+
+PRIVATE = 0o600
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. After an error or a crash, the old one stands.
+
+    A new file has `mode` less the umask. One that is replaced is never opened to more people than it was.
+    """
+    if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
+        with path.open("wb") as special:
+            yield special
+        return
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise InputError(f"{path.parent}: there is no such folder")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with contextlib.suppress(FileNotFoundError):
+        mode &= stat.S_IMODE(path.stat().st_mode)
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Readers see the old file or the whole new one."""
+    with replacing(path, mode) as file:
+        file.write(content)
+
+
+def stamp(path: Path | str) -> tuple[int, ...]:
+    """Changes whenever the file does, even if a copy has kept its modification time."""
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_hash(path: Path) -> str:
+    """SHA-256 of a file, read once for as long as it stays the same."""
+    return _file_hash(path, stamp(path))
+
+
+@lru_cache(maxsize=10_000)
+def _file_hash(path: Path, _stamp: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

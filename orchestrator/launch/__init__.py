@@ -1,0 +1,1 @@
+"""Getting work onto cores: pilots, their agents, the feeder, the keeper and FireWorks' own tools."""

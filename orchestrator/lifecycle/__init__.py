@@ -1,0 +1,1 @@
+"""What a campaign is, and each change of its state."""

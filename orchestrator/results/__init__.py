@@ -1,0 +1,1 @@
+"""Reading campaigns: status, estimates, tables, archives and reports."""
