@@ -8,8 +8,8 @@ from orchestrator.errors import InputError
 
 
 def _describe(path: Path) -> dict[str, Any]:
-    from orchestrator.engines.lammps.dumps import Dump, is_dump
     from orchestrator.engines.siesta import outputs
+    from orchestrator.formats.dumps import Dump, is_dump
 
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")

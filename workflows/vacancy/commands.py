@@ -25,7 +25,7 @@ def predict(
     """Find the vacancies in a probe map or a trajectory of a graphene sheet."""
     from analysis.vibration.detector import Detector
     from analysis.vibration.probe import probe_map
-    from orchestrator.engines.lammps.dumps import is_dump
+    from orchestrator.formats.dumps import is_dump
     from orchestrator.models import choose
 
     if not 1 <= probe_width <= 3:

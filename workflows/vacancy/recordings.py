@@ -15,8 +15,8 @@ from scipy.spatial import KDTree
 from analysis.vibration.probe import Array
 from analysis.vibration.statistics import summarise
 from orchestrator.campaign import Ingested
-from orchestrator.engines.lammps.dumps import Dump, is_dump
 from orchestrator.errors import InputError
+from orchestrator.formats.dumps import Dump, is_dump
 
 MIN_FRAMES = 10
 MIN_PICOSECONDS = 1.0

@@ -3,8 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from orchestrator.engines.lammps.dumps import Dump
 from orchestrator.errors import InputError
+from orchestrator.formats.dumps import Dump
 from tests.dumps import dump_text
 
 BOX, TILTED = np.diag([10, 12, 8]), [[10, 0, 0], [-3, 12, 0], [1, 2, 8]]
