@@ -9,25 +9,27 @@ import logging
 import os
 import re
 import shutil
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import custodian.custodian as custodian
 
 from orchestrator.engines.calculation import Attempt, ExternalCalculation
-from orchestrator.errors import CalculationError
-from orchestrator.host.files import write_atomically
+from orchestrator.errors import CalculationError, InterruptionError
+from orchestrator.host.files import stamp, write_atomically
 from orchestrator.host.process import Guarded, last_lines
 
 C = TypeVar("C", bound=ExternalCalculation)
 J = TypeVar("J", bound="EngineJob[Any]")
 OUTPUT = "engine.out"
 _STATE = "corrections.json"
-_POLL_SECONDS = 0.02
-_POLLS_PER_CHECK = 50
+_POLL_SECONDS = 0.05
+_POLLS_PER_CHECK = 20
+_CANNOT_START = (126, 127)
 
 # Corrections go to the database. Without a handler, logging would also print each one.
 logging.getLogger("custodian").addHandler(logging.NullHandler())
@@ -41,22 +43,44 @@ class _Logged:
         return {"name": type(self).__name__}
 
 
+class _Engine(Guarded):
+    """An engine whose `poll` does the waiting, which custodian would do in a sleep that its end cannot cut short."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._ended = threading.Event()
+        super().__init__(*arguments)
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        self._ended.set()
+
+    def poll(self) -> int | None:
+        """The exit status, as soon as there is one, or None after a short wait."""
+        self._ended.wait(_POLL_SECONDS)
+        if (status := super().poll()) in _CANNOT_START:
+            raise InterruptionError(f"the engine could not be started here (exit status {status})", planned=False)
+        return status
+
+
 class EngineJob(_Logged, custodian.Job, Generic[C]):
     """Runs one calculation in its attempt's folder, from the last checkpoint of any attempt.
 
     `controls` holds the numerical choices that handlers may change. None of them is physics.
     """
 
-    carried: ClassVar[Sequence[str]]
+    carried: Sequence[str] = ()
     """Patterns of the files that let a new attempt go on from an earlier one."""
-    kept: ClassVar[Sequence[str]]
-    """Patterns of the files that a finished job keeps."""
+    scratch: Sequence[str] = ()
+    """Patterns of our own files that a finished job drops. It keeps all others, bar unchanged staged copies."""
     environment: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, calculation: C, attempt: Attempt, controls: dict[str, Any]) -> None:
         self.calculation, self.attempt, self.controls = calculation, attempt, controls
         self.folder = attempt.folder
         self.process: Guarded | None = None
+        self._staged: dict[Path, tuple[int, ...]] = {}
 
     @abstractmethod
     def write_inputs(self) -> list[str]:
@@ -72,7 +96,11 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
 
     def output(self) -> str:
         """What the engine has printed in this run."""
-        return (self.folder / OUTPUT).read_text(errors="replace")
+        return output_in(self.folder)
+
+    def progress(self) -> object:
+        """A value that changes for as long as the engine gets on with its work."""
+        return (self.folder / OUTPUT).stat().st_size
 
     def message(self) -> str:
         """The engine's error, or else its last lines and exit status."""
@@ -83,6 +111,13 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         """The files of this attempt that match."""
         return [path for pattern in patterns for path in self.folder.glob(pattern)]
 
+    def stage(self, source: Path, name: str) -> None:
+        """Copy an input to `name` in the folder. Through a link, the engine could write to the original."""
+        target = self.folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+        self._staged[target] = stamp(target)
+
     def start_over(self) -> None:
         """Forget the checkpoint."""
         for path in self.files(self.carried):
@@ -90,22 +125,34 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
 
     def setup(self, directory: str = "./") -> None:
         """Take over the checkpoint and the corrections of the latest earlier attempt."""
-        earlier = sorted(self.folder.parent.glob(f"*/{_STATE}"), key=lambda path: path.stat().st_mtime)
+        earlier = sorted(self.folder.parent.glob(f"*/{_STATE}"), key=lambda path: path.stat().st_mtime, reverse=True)
         self.folder.mkdir(parents=True)
-        if earlier:
-            state = json.loads(earlier[-1].read_text())
+        for path in earlier:
+            try:
+                state = json.loads(path.read_text())
+            except ValueError:  # That attempt's machine crashed as it began.
+                continue
             self.controls.update(state["controls"])
             self.attempt.corrections[:] = state["corrections"]
-            for pattern in self.carried:
-                for path in earlier[-1].parent.glob(pattern):
-                    with contextlib.suppress(FileNotFoundError):  # The earlier attempt may still be running.
-                        shutil.copy(path, self.folder)
-        self.save_state()
+            self._carry_from(path.parent)
+            break
+        # No fsync: this says nothing that an earlier attempt's file does not.
+        (self.folder / _STATE).write_bytes(self._state())
+
+    def _carry_from(self, earlier: Path) -> None:
+        for pattern in self.carried:
+            for path in earlier.glob(pattern):
+                target = self.folder / path.relative_to(earlier)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileNotFoundError):  # The earlier attempt may still be running.
+                    shutil.copy2(path, target)
+
+    def _state(self) -> bytes:
+        return json.dumps({"controls": self.controls, "corrections": self.attempt.corrections}).encode()
 
     def save_state(self) -> None:
         """Record the controls and corrections, for any later attempt."""
-        state = {"controls": self.controls, "corrections": self.attempt.corrections}
-        write_atomically(self.folder / _STATE, json.dumps(state).encode())
+        write_atomically(self.folder / _STATE, self._state())
 
     def run(self, directory: str = "./") -> Guarded:
         """Start the engine."""
@@ -114,7 +161,7 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         command = [*self.calculation.command(self.attempt.site, ranks), *self.write_inputs()]
         self.attempt.check_inputs()
         with (self.folder / OUTPUT).open("wb") as output:
-            self.process = Guarded(command, self.folder, output, self.environment, self.checkpoint)
+            self.process = _Engine(command, self.folder, output, self.environment, self.checkpoint)
         return self.process
 
     def terminate(self, directory: str = "./") -> None:
@@ -122,25 +169,30 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         if self.process:
             self.process.close()
 
-    def postprocess(self, directory: str = "./") -> None:
-        """Delete the scratch files, and put the rest safely on disk."""
-        kept = self.files([*self.kept, OUTPUT, _STATE])
-        for path in set(self.folder.iterdir()) - set(kept):
-            path.unlink()
-        for path in [*kept, self.folder, self.folder.parent]:
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
+    def unwanted(self) -> Iterable[Path]:
+        """The files that a finished job drops."""
+        unchanged = [path for path, staged in self._staged.items() if path.exists() and stamp(path) == staged]
+        return {*unchanged, *self.files(self.scratch)}
 
-    def supervise(self, handlers: Sequence[type[Handler[Any]]], validators: Sequence[type[Check[Any]]]) -> None:
+    def postprocess(self, directory: str = "./") -> None:
+        """Delete what is unwanted, and put the rest safely on disk."""
+        for path in self.unwanted():
+            path.unlink()
+            with contextlib.suppress(OSError):  # It stops at the first folder that holds something.
+                os.removedirs(path.parent)
+        # custodian is about to write its log again, and truncating a file that has reached the disk takes milliseconds.
+        (self.folder / custodian.Custodian.LOG_FILE).unlink(missing_ok=True)
+        _make_durable(self.folder)
+
+    def supervise(self, handlers: Sequence[type[Handler[Any]]], validators: Sequence[type[Check]]) -> None:
         """Run to a valid end, or raise CalculationError or InterruptionError."""
         keeper = custodian.Custodian(
             [handler(self) for handler in handlers],
             [self],
-            [validator(self) for validator in validators],
+            [validator() for validator in validators],
             # Handler.correct enforces the cap, across attempts and with the engine's message.
             max_errors=self.attempt.site.max_corrections + 2,
-            polling_time_step=_POLL_SECONDS,
+            polling_time_step=0,
             monitor_freq=_POLLS_PER_CHECK,
             directory=str(self.folder),
         )
@@ -153,6 +205,18 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
             raise CalculationError("engine error" if self.error() else cause, self.message()) from None
         finally:
             self.terminate()
+
+
+def _make_durable(folder: Path) -> None:
+    paths = [path for path in folder.rglob("*") if not path.is_symlink() and (path.is_file() or path.is_dir())]
+    # The advice starts the writing of every file, so that one commit of the journal serves them all.
+    for step in (lambda descriptor: os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED), os.fsync):
+        for path in [*paths, folder, folder.parent]:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                step(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 class Handler(_Logged, custodian.ErrorHandler, Generic[J]):
@@ -197,7 +261,7 @@ class Stalled(Handler[EngineJob[Any]]):
     def found(self) -> str | None:
         """Silence is timed on this node's clock, since the file server's may differ."""
         process = self.job.process
-        state = (process, (self.job.folder / OUTPUT).stat().st_size)
+        state = (process, self.job.progress())
         if state != getattr(self, "_state", None):
             self._state, self._since = state, time.monotonic()
         silent = time.monotonic() - self._since
@@ -210,13 +274,23 @@ class Stalled(Handler[EngineJob[Any]]):
         return "restarted from the last checkpoint"
 
 
-class Check(_Logged, custodian.Validator, Generic[J]):
-    """A reason why a run that has ended is not a result. `check` returns True when it applies."""
+class Check(_Logged, custodian.Validator):
+    """A reason why a run that has ended is not a result. It only looks, and needs only the run's folder."""
 
     cause: ClassVar[str]
 
-    def __init__(self, job: J) -> None:
-        self.job = job
+    @abstractmethod
+    def applies(self, folder: Path) -> bool:
+        """Whether the run in `folder` is no result, for this reason."""
+
+    def check(self, directory: str = "./") -> bool:
+        """What custodian calls."""
+        return self.applies(Path(directory))
+
+
+def output_in(folder: Path) -> str:
+    """What the engine printed in its last run there."""
+    return (folder / OUTPUT).read_text(errors="replace")
 
 
 def was_killed(job: EngineJob[Any]) -> bool:

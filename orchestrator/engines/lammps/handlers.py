@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from orchestrator.engines.lammps.outputs import highest_temperature
+from orchestrator.engines.lammps.outputs import frames_are_whole, highest_temperature
 from orchestrator.engines.supervision import Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
 
@@ -104,7 +104,7 @@ class BadCheckpoint(Handler["LammpsJob"]):
             return None
         if "Step" not in (output := self.job.output()):
             return self.job.message()
-        return "frames are missing" if "\nFinished\n" in output and not self.job.merge_frames() else None
+        return "frames are missing" if "\nFinished\n" in output and not frames_are_whole(self.job.folder) else None
 
     def fix(self) -> str:
         """There is no older checkpoint."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import json
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class LammpsJob(EngineJob[inputs.Lammps]):
 
     # The checkpoint is copied first, so the frames that follow reach at least as far.
     carried = ("checkpoint.*", "frames.*.bin", "values.txt")
-    kept = ("in.lammps", "structure.data", "values.txt", outputs.TRAJECTORY, outputs.SAMPLED)
+    scratch = ("checkpoint.*", "frames.*.bin", "snapshot.dump", outputs.EXPECTED)
 
     def checkpoint(self) -> int | None:
         """The step of the latest restart file."""
@@ -29,27 +29,31 @@ class LammpsJob(EngineJob[inputs.Lammps]):
         """A site's potential is copied in, so that no user's path enters the script."""
         calculation = self.calculation
         if potential := calculation.potential_file(self.attempt.site):
-            shutil.copyfile(potential, self.folder / potential.name)
+            self.stage(potential, potential.name)
         (self.folder / "snapshot.dump").unlink(missing_ok=True)
         (self.folder / "structure.data").write_text(inputs.data_file(calculation))
         script = inputs.script(calculation, self.controls, self.checkpoint() or 0, potential is not None)
         (self.folder / "in.lammps").write_text(script)
+        self._write_expected_steps()
         return ["-in", "in.lammps", "-log", "none", "-nocite", "-nonbuf"]
 
     def error(self) -> str | None:
         """The ERROR line."""
         return outputs.error_line(self.output())
 
-    def merge_frames(self) -> bool:
-        """Write the trajectory, if a stage samples one. Returns whether it is whole."""
+    def _write_expected_steps(self) -> None:
         timestep_fs = self.controls["timestep_fs"]
         ends = inputs.stage_ends(self.calculation, timestep_fs)
-        atoms = np.setdiff1d(np.flatnonzero(self.calculation.mobile), self.controls["removed_atoms"])
         for stage, start, end in zip(self.calculation.stages, [0, *ends], ends, strict=False):
             if stage.sample_fs:
                 every = round(stage.sample_fs / timestep_fs)
-                return outputs.merge_frames(self.folder, range((start // every + 1) * every, end + 1, every), atoms)
-        return True
+                (self.folder / outputs.EXPECTED).write_text(json.dumps([(start // every + 1) * every, end + 1, every]))
+
+    def postprocess(self, directory: str = "./") -> None:
+        """The trajectory takes the place of the dumps."""
+        atoms = np.setdiff1d(np.flatnonzero(self.calculation.mobile), self.controls["removed_atoms"])
+        outputs.merge_frames(self.folder, atoms)
+        super().postprocess(directory)
 
 
 def run(calculation: inputs.Lammps, attempt: Attempt) -> dict[str, Any]:

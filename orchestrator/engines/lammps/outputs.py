@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import json
 import re
 import struct
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 TRAJECTORY = "trajectory.npy"
 SAMPLED = "sampled.npy"
+EXPECTED = "frames.json"
+"""The `range` of the steps that the trajectory should hold."""
 _THERMO_ROW = re.compile(r"^ *\d+((?: +\S+){4}) *$", re.MULTILINE)
 
 
@@ -57,21 +59,38 @@ def binary_frames(path: Path) -> Iterator[tuple[int, NDArray[np.float64]]]:
             return
 
 
-def merge_frames(folder: Path, steps: range, atoms: NDArray[np.intp]) -> bool:
-    """Join the dumps of all restarts into one trajectory. Returns whether every step was there."""
-    positions = np.lib.format.open_memmap(folder / TRAJECTORY, "w+", np.float32, (len(steps), len(atoms), 3))
-    with (folder / TRAJECTORY).open("r+b") as file:
-        # A full disk must be an error here, not a SIGBUS when a page of the map is written.
-        os.posix_fallocate(file.fileno(), 0, (folder / TRAJECTORY).stat().st_size)
-    missing = set(steps)
+def _expected_steps(folder: Path) -> range:
+    return range(*json.loads((folder / EXPECTED).read_text())) if (folder / EXPECTED).exists() else range(0)
+
+
+def _sampled_frames(folder: Path, steps: range) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """From the dumps of all restarts. Of a step that comes twice, the later is the one that the run went on from."""
     for path in sorted(folder.glob("frames.*.bin"), key=lambda path: int(path.suffixes[0][1:])):
         for step, values in binary_frames(path):
             if step in steps and np.isfinite(values).all():
-                positions[steps.index(step)] = values
-                missing.discard(step)
-    positions.flush()
+                yield step, values
+
+
+def frames_are_whole(folder: Path) -> bool:
+    """Whether the dumps hold every step that was to be sampled."""
+    steps = _expected_steps(folder)
+    return len({step for step, _ in _sampled_frames(folder, steps)}) == len(steps)
+
+
+def merge_frames(folder: Path, atoms: NDArray[np.intp]) -> None:
+    """Join the dumps into one trajectory, if a stage sampled one."""
+    if not (folder / EXPECTED).exists():
+        return
+    steps = _expected_steps(folder)
+    # Plain writes, since some cluster file systems cannot map a file.
+    with (folder / TRAJECTORY).open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(steps), len(atoms), 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+        start = file.tell()
+        for step, values in _sampled_frames(folder, steps):
+            file.seek(start + 12 * len(atoms) * steps.index(step))
+            file.write(values.astype("<f4").tobytes())
     np.save(folder / SAMPLED, atoms.astype(np.int32))
-    return not missing
 
 
 def error_line(output: str) -> str | None:

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from orchestrator.engines.supervision import Check
-
-if TYPE_CHECKING:
-    from orchestrator.engines.lammps.job import LammpsJob  # noqa: F401
+from orchestrator.engines.lammps.outputs import frames_are_whole
+from orchestrator.engines.supervision import Check, output_in
 
 
-class Finished(Check["LammpsJob"]):
+class Finished(Check):
     """The script did not reach its last line."""
 
     cause = "cut off"
 
-    def check(self, directory: str = "./") -> bool:
+    def applies(self, folder: Path) -> bool:
         """True if it did not."""
-        return "\nFinished\n" not in self.job.output()
+        return "\nFinished\n" not in output_in(folder)
 
 
-class AllFrames(Check["LammpsJob"]):
+class AllFrames(Check):
     """A frame is missing, or holds something that is not a number."""
 
     cause = "missing frames"
 
-    def check(self, directory: str = "./") -> bool:
+    def applies(self, folder: Path) -> bool:
         """True if the dumps do not join into a whole trajectory."""
-        return not self.job.merge_frames()
+        return not frames_are_whole(folder)
 
 
 VALIDATORS = (Finished, AllFrames)

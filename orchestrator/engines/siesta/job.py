@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from pathlib import Path
 from typing import Any
 
 from orchestrator.engines.calculation import Attempt
@@ -25,6 +26,10 @@ class SiestaJob(EngineJob[inputs.Siesta]):
         # Monitors read the SCF steps as they happen.
         "GFORTRAN_UNBUFFERED_PRECONNECTED": "y",
     }
+
+    def unwanted(self) -> set[Path]:
+        """SIESTA writes many files that nobody asked for."""
+        return set(self.folder.iterdir()) - set(self.files([*self.kept, "engine.out", "corrections.json"]))
 
     def checkpoint(self) -> int | None:
         """When the density matrix was last written in full."""
