@@ -13,7 +13,7 @@ def _describe(path: Path) -> dict[str, Any]:
 
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
-    if path.is_dir() or outputs.is_run(path):
+    if outputs.is_run(path) or (path.is_dir() and not is_dump(path)):
         run = vars(outputs.read_run(path))
         return {"kind": "siesta", **{key: value for key, value in run.items() if key != "eigenvalue_file"}}
     if is_dump(path):
@@ -21,7 +21,7 @@ def _describe(path: Path) -> dict[str, Any]:
         last = first = next(frames)
         for frame in frames:
             last = frame
-        described = {"kind": "trajectory", "frames": dump.frames_read, "atoms": len(first.lines)}
+        described = {"kind": "trajectory", "frames": dump.frames_read, "atoms": first.count}
         described |= {"steps": [first.step, last.step], "columns": first.columns, "cell": first.cell.tolist()}
         return described | {"last_frame_cut_off": dump.cut_off}
     from orchestrator.formats.structures import read_structures

@@ -1,176 +1,182 @@
-"""Text dumps as people write them, read one frame at a time."""
+"""LAMMPS's trajectories as people write them, read one frame at a time."""
 
 from __future__ import annotations
 
-import gzip
-import zlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.errors import InputError
+from orchestrator.formats.compressed import DAMAGED, beginning
+from orchestrator.formats.frames import Array, Frame, reader_of, xyz_frames
 from orchestrator.validation import check_file
 
 MAX_BYTES = 200 * 2**30
-MAX_ATOMS = 1_000_000
-_BLOCK_POSITIONS = 1_000_000
-_ANGSTROMS = {"metal": 1.0, "real": 1.0, "nano": 10.0, "micro": 1e4, "cgs": 1e8, "si": 1e10, "electron": 0.529177}
-Array = NDArray[np.float64]
-
-
-def _open(path: Path) -> IO[bytes]:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=2**20)  # type: ignore[return-value]
+_UNITS = {
+    "metal": (1.0, 1.0),
+    "real": (1.0, 1e-3),
+    "nano": (10.0, 1e3),
+    "micro": (1e4, 1e6),
+    "cgs": (1e8, 1e12),
+    "si": (1e10, 1e12),
+    "electron": (0.529177, 1e-3),
+    "lj": (1.0, None),
+}
+"""Each unit style's length in Å and time in ps."""
 
 
 def is_dump(path: Path) -> bool:
-    """Whether the file starts as a text dump does."""
-    try:
-        with _open(path) as file:
-            return b"ITEM: TIMESTEP" in file.read(1000)
-    except (OSError, EOFError, zlib.error):
-        return False
+    """Whether LAMMPS wrote this as a trajectory, or as the files of one in this folder. Other XYZ is a structure."""
+    if path.is_dir():
+        return any(is_dump(each) for each in path.iterdir() if each.is_file())
+    reader = reader_of(path)
+    return b"Atoms. Timestep:" in beginning(path) if reader is xyz_frames else reader is not None
+
+
+def _series(folder: Path) -> list[Path]:
+    """The dumps in a folder, in the order of the numbers in their names."""
+    files = [each for each in folder.iterdir() if each.is_file() and each.name[0] != "." and is_dump(each)]
+    if len(names := sorted({re.sub(r"\d+", "*", each.name) for each in files})) > 1:
+        raise InputError(f"{folder}: it holds different dumps ({', '.join(names[:4])}); give one of them")
+    return sorted(files, key=lambda each: [int(number) for number in re.findall(r"\d+", each.name)])
 
 
 @dataclass(frozen=True)
-class Frame:
-    """One snapshot. Its atoms are parsed only when they are asked for."""
+class Snapshot:
+    """A frame's atoms, sorted by id. Lengths are in Å, except with `units lj`, where they stay reduced."""
 
     step: int
-    units: str
+    """The frame's index, if the file does not number its steps."""
+    time_ps: float | None
+    ids: NDArray[np.int64]
+    types: NDArray[np.str_]
+    """The element if the dump names it, else the type, else empty: as they were in the first frame."""
+    positions: Array
+    """(atoms, 3), unwrapped."""
     cell: Array
-    """(3, 3), one vector on each row."""
     origin: Array
     periodic: NDArray[np.bool_]
-    columns: list[str]
-    lines: list[bytes]
-
-    def positions(self) -> tuple[Array, Array]:
-        """The ids (atoms,) and positions (atoms, 3) in the dump's units, sorted by id."""
-        for suffix in ("u", "su", "", "s"):
-            if set(names := [axis + suffix for axis in "xyz"]) <= set(self.columns):
-                break
-        else:
-            raise ValueError(f"its columns ({' '.join(self.columns)}) hold no x, y and z")
-        if "id" not in self.columns:
-            raise ValueError("it has no id column, so atoms cannot be followed from frame to frame")
-        table = np.loadtxt(self.lines, usecols=[self.columns.index(name) for name in ["id", *names]], ndmin=2)
-        if not np.isfinite(table).all():
-            raise ValueError("a coordinate is not a finite number")
-        table = table[np.argsort(table[:, 0])]
-        return table[:, 0], table[:, 1:] @ self.cell + self.origin if "s" in suffix else table[:, 1:]
-
-
-def _box(words: list[str], rows: list[bytes]) -> tuple[Array, Array, NDArray[np.bool_]]:
-    bounds = np.loadtxt(rows, ndmin=2)
-    flags = [word == "pp" for word in words if len(word) == 2 and set(word) <= set("pfsm")] or [True] * 3
-    if "abc" in words:
-        return bounds[:, :3], bounds[:, 3], np.array(flags)
-    xy, xz, yz = bounds[:, 2] if bounds.shape[1] > 2 else (0, 0, 0)
-    # A triclinic dump gives the box that bounds the tilted cell.
-    low = bounds[:, 0] - [min(0, xy, xz, xy + xz), min(0, yz), 0]
-    x, y, z = bounds[:, 1] - [max(0, xy, xz, xy + xz), max(0, yz), 0] - low
-    return np.array([[x, 0, 0], [xy, y, 0], [xz, yz, z]]), low, np.array(flags)
 
 
 class Dump:
-    """A dump file, plain or gzipped. A last frame that is cut off is left out, and `cut_off` says so."""
+    """A file, or the files of one trajectory. A last frame that is cut off is left out, and `cut_off` says so.
 
-    def __init__(self, path: Path) -> None:
-        check_file(path, MAX_BYTES)
-        self.path, self.cut_off, self.frames_read = path, False, 0
+    `units` is LAMMPS's unit style, for a file that does not state it.
+    """
+
+    def __init__(self, path: Path | Sequence[Path], units: str = "metal") -> None:
+        if isinstance(path, Path):
+            self.path, self.files = path, _series(path) if path.is_dir() else [path]
+        else:
+            self.path, self.files = path[0], list(path)
+        for file in self.files:
+            check_file(file, MAX_BYTES)
+        self.units, self.cut_off, self.frames_read = units, False, 0
+        self.frame: Frame
+        """The frame that was read last."""
+        self._file = self.path
 
     def __iter__(self) -> Iterator[Frame]:
-        self.frames_read, atoms, units = 0, None, "metal"
-        with _open(self.path) as file:
+        self.frames_read = 0
+        for file in self.files:
+            self._file = file
+            if (reader := reader_of(file)) is None:
+                raise InputError(f"{file}: it is not a LAMMPS dump (text, binary, dcd or xyz)")
             try:
-                while frame := self._next_frame(file, units):
-                    if atoms not in (None, len(frame.lines)):
-                        raise ValueError(f"the atom count goes from {atoms} to {len(frame.lines)}")
-                    atoms, units = len(frame.lines), frame.units
+                for frame in reader(file):
+                    if self.frames_read and frame.count != self.frame.count:
+                        raise ValueError(f"the atom count goes from {self.frame.count} to {frame.count}")
+                    self.frame = frame
                     yield frame
                     self.frames_read += 1
             except EOFError:
                 self.cut_off = True
-            except (ValueError, IndexError, KeyError, OSError, zlib.error) as error:
+            except (ValueError, IndexError, *DAMAGED) as error:
                 raise self._refusal(error) from None
         if not self.frames_read:
             raise InputError(f"{self.path}: it holds no whole frame")
 
     def _refusal(self, reason: object) -> InputError:
-        return InputError(f"{self.path}: {reason} at frame {self.frames_read + 1}")
+        return InputError(f"{self._file}: {reason} at frame {self.frames_read + 1}")
 
-    def _next_frame(self, file: IO[bytes], units: str) -> Frame | None:
-        def line() -> bytes:
-            if not (text := file.readline(10_000)).endswith(b"\n") and len(text) < 10_000:
-                raise EOFError
-            return text
+    def snapshots(self, need_ids: bool = True) -> Iterator[Snapshot]:
+        """Each frame once: the steps that a restart wrote again are left out.
 
-        items: dict[str, str] = {"UNITS": units}
-        box = None
-        while file.peek(1):  # type: ignore[attr-defined]
-            if not (text := line().decode("utf-8-sig", errors="replace").strip()):
-                continue
-            if not text.startswith("ITEM:"):
-                raise ValueError(f"an ITEM line was expected, not {text[:40]!r},")
-            item = text.removeprefix("ITEM:").split()
-            if item[0] == "BOX":
-                box = _box(item[2:], [line() for _ in range(3)])
-            elif item[0] != "ATOMS":
-                items[" ".join(item)] = line().decode().strip()
-            elif box is None or not {"NUMBER OF ATOMS", "TIMESTEP"} <= items.keys():
-                raise ValueError("the step, the number of atoms or the box is missing")
-            else:
-                if not 0 < (count := int(items["NUMBER OF ATOMS"])) <= MAX_ATOMS:
-                    raise ValueError(f"there are {count} atoms, outside the limits of 1 and {MAX_ATOMS},")
-                rows = list(islice(file, count))
-                # Without its line break, the last number may have lost digits.
-                if (
-                    len(rows) < count
-                    or len(rows[-1].split()) < len(item) - 1
-                    or (self.frames_read and rows[-1][-1:] != b"\n")
-                ):
-                    if file.peek(1):  # type: ignore[attr-defined]
-                        raise ValueError("an atom's line is missing or short")
-                    raise EOFError
-                return Frame(int(items["TIMESTEP"]), items["UNITS"], *box, item[1:], rows)
-        if len(items) > 1 or box:
-            raise EOFError
-        return None
-
-    def unwrapped(self) -> Iterator[Array]:
-        """Blocks (frames, atoms, 3) in Å, in which no atom jumps across the box.
-
-        Afterwards `last` is the last frame, in the dump's units, `scale` turns those into Å, and
-        `steps` lists the frames' steps. A step that a restart wrote again is read once.
+        Steps that go back to their beginning are new ones, after a `reset_timestep`. Without `need_ids`, a file
+        that has no ids is taken to keep its atoms in order, which the caller must check.
         """
-        block: list[Array] = []
-        first_ids = previous = None
-        self.steps: list[int] = []
+        last, first_step = None, 0
         for frame in self:
-            if self.steps and frame.step == self.steps[-1]:
-                continue
             try:
-                ids, positions = frame.positions()
-                if first_ids is not None and not np.array_equal(ids, first_ids):
-                    raise ValueError("the atom ids change")
-                if frame.units not in _ANGSTROMS:
-                    raise ValueError(f"lengths in {frame.units} units cannot be turned into Å")
+                if need_ids and "id" not in frame.columns:
+                    raise ValueError("it has no id column, so atoms cannot be followed from frame to frame")
+                snapshot = self._snapshot(frame, last)
             except ValueError as error:
                 raise self._refusal(error) from None
-            if previous is not None:
-                positions -= (
-                    np.rint((positions - previous) @ np.linalg.pinv(frame.cell)) * frame.periodic
-                ) @ frame.cell
-            first_ids, previous, self.last, self.scale = ids, positions, frame, _ANGSTROMS[frame.units]
-            self.steps.append(frame.step)
-            block.append(positions * self.scale)
-            if len(block) * len(ids) >= _BLOCK_POSITIONS:
-                yield np.array(block)
-                block.clear()
-        if block:
-            yield np.array(block)
+            if last and (first_step < snapshot.step <= last.step or snapshot.step == last.step):
+                continue
+            if last is None or snapshot.step < last.step:
+                first_step = snapshot.step
+            yield (last := snapshot)
+
+    def _snapshot(self, frame: Frame, last: Snapshot | None) -> Snapshot:
+        if (units := frame.units or self.units) not in _UNITS:
+            raise ValueError(f"the unit style {units[:20]!r} is not known")
+        angstroms, picoseconds = _UNITS[units]
+        cell = frame.cell * angstroms
+        ids, positions, unwrapped = _positions(frame)
+        positions = positions * angstroms
+        if last and not np.array_equal(ids, last.ids):
+            raise ValueError("the atom ids change")
+        if last and not unwrapped:
+            positions = nearest_images(positions, last.positions, cell, frame.periodic)
+        return Snapshot(
+            self.frames_read if frame.step is None else frame.step,
+            None if frame.time is None or picoseconds is None else frame.time * picoseconds,
+            ids,
+            last.types if last else _types(frame),
+            positions,
+            cell,
+            frame.origin * angstroms,
+            frame.periodic,
+        )
+
+
+def nearest_images(positions: Array, near: Array, cell: Array, periodic: NDArray[np.bool_]) -> Array:
+    """The periodic image of each of `positions` that is closest to its row of `near`."""
+    if not periodic.any():
+        return positions
+    inverse = np.linalg.inv(cell) if cell.any(axis=1).all() else np.linalg.pinv(cell)
+    return positions - np.rint((positions - near) @ (inverse * periodic)) @ cell
+
+
+def _types(frame: Frame) -> NDArray[np.str_]:
+    """Unless it is told the elements, LAMMPS calls every one C. The types then say more."""
+    found = [frame.column(name, dtype=str)[:, 0] for name in ("element", "type") if name in frame.columns]
+    return next((each for each in found if (each != "C").any()), found[0] if found else np.full(frame.count, ""))
+
+
+def _positions(frame: Frame) -> tuple[NDArray[np.int64], Array, bool]:
+    """The ids, the positions in the dump's units, and whether the dump itself has unwrapped them."""
+    for form in ("u", "su", "", "s"):
+        if set(names := [axis + form for axis in "xyz"]) <= set(frame.columns):
+            break
+    else:
+        raise ValueError(f"its columns ({' '.join(frame.columns)}) hold no x, y and z")
+    flags = ["ix", "iy", "iz"] if "u" not in form and {"ix", "iy", "iz"} <= set(frame.columns) else []
+    if "id" in frame.columns:
+        table = frame.column(*names, *flags, "id")
+    else:
+        table = np.column_stack([frame.column(*names, *flags), np.arange(frame.count) + 1])
+    if not np.isfinite(table).all():
+        raise ValueError("a coordinate is not a finite number")
+    if (twice := np.diff(table[:, -1]) == 0).any():
+        raise ValueError(f"the id {table[twice.argmax(), -1]:.0f} is there twice")
+    positions = table[:, :3] @ frame.cell + frame.origin if "s" in form else table[:, :3]
+    if flags:
+        positions = positions + table[:, 3:6] @ frame.cell
+    return table[:, -1].astype(np.int64), positions, "u" in form or bool(flags)

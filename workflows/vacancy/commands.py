@@ -13,9 +13,11 @@ from workflows.vacancy import SHIPPED
 
 
 def predict(
-    file: Annotated[Path, typer.Argument(help="A table of x, y and msd, or a LAMMPS text dump.")],
+    file: Annotated[Path, typer.Argument(help="A table of x, y and msd, a LAMMPS dump, or a folder of frames.")],
     probe_width: Annotated[float, typer.Option(help="The probe's σ in Å, from 1 to 3.")] = 1.5,
     timestep_fs: Timestep = 1.0,
+    types: Annotated[str, typer.Option(help="The atom types or elements of a dump's sheet, such as 1,2.")] = "",
+    sheet: Annotated[int | None, typer.Option(min=1, help="Which of a dump's sheets, counted from the lowest.")] = None,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the map and the findings in this .png, .pdf or .svg file.")
     ] = None,
@@ -24,8 +26,10 @@ def predict(
 ) -> None:
     """Find the vacancies in a probe map or a trajectory of a graphene sheet."""
     from analysis.vibration.detector import Detector
+    from analysis.vibration.familiarity import Texture
     from analysis.vibration.probe import probe_map
     from orchestrator.formats.dumps import is_dump
+    from orchestrator.formats.frames import reader_of
     from orchestrator.models import choose
 
     if not 1 <= probe_width <= 3:
@@ -33,26 +37,39 @@ def predict(
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--plot should name a .png, .pdf or .svg file")
     detector = Detector.from_arrays(choose(model, SHIPPED / "detector.npz").arrays)
-    if is_dump(file):
+    if reader_of(file) or is_dump(file):
         from workflows.vacancy.recordings import read_recording
 
-        recording = read_recording(file, timestep_fs)
+        recording = read_recording(file, timestep_fs, types.replace(",", " ").split(), sheet)
         probe = probe_map(*recording.with_images(recording.energy), probe_width)
         drawn = detector.detect(probe)
-        inside, atoms = recording.own(drawn[:, :2])
-        found = drawn[inside]
-        found[:, :2] -= recording.shifts[atoms[inside]]
+        found = drawn[recording.own(drawn[:, :2])]
+        found[:, :2] = recording.in_the_box(found[:, :2])
     else:
         from workflows.vacancy.map_files import read_map
 
+        if types or sheet:
+            raise InputError(f"{file}: --types and --sheet pick the sheet in a dump, and this is no dump")
         found = drawn = detector.detect(probe := read_map(file, probe_width))
+    texture = Texture.of(probe)
+    doubt = texture.fault
+    if texture.faint and not len(found):
+        doubt = "it is almost flat, as when a drift, a slow ripple or an offset is common to all atoms"
     if plot:
         from analysis.plots import panels
         from workflows.vacancy.figures import draw_map
 
         figure, (axes,) = panels(1, height=4.2)
-        draw_map(axes, probe, drawn, None, f"{file.name}: {len(found)} vacancies")
+        verdict = "cannot tell" if doubt else f"{len(found)} vacancies"
+        draw_map(axes, probe, drawn[:0] if doubt else drawn, None, f"{file.name}: {verdict}")
         figure.savefig(plot, dpi=150)
+    if doubt:
+        raise InputError(
+            f"{file}: cannot tell whether there are vacancies. The map is unlike any that the detector learnt from: "
+            f"{doubt}. --plot draws it"
+        )
+    if texture.faint:
+        typer.echo(f"warning: {file}: the map is very faint, so there may be more vacancies than these", err=True)
     rows = [dict(zip(("x", "y", "score"), row, strict=True)) for row in found.round(3).tolist()]
     if as_json:
         return print_json({"vacancies": rows})

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ from analysis.vibration.probe import Array
 from analysis.vibration.statistics import summarise
 from orchestrator.campaign import Ingested
 from orchestrator.errors import InputError
-from orchestrator.formats.dumps import Dump, is_dump
+from orchestrator.formats.dumps import Dump, Snapshot, is_dump, nearest_images
+from workflows.vacancy.following import Follower, gather
+from workflows.vacancy.lattice import BOND_RANGE, MIN_ATOMS, find_sheet
 
 MIN_FRAMES = 10
 MIN_PICOSECONDS = 1.0
 MAX_SPAN = 1400.0
 _BONDED = 1.9
-_GAP = 2.0
-"""An empty strip this wide (Å) across the box is a frame or vacuum. Without one, the sheet is periodic."""
 _HALO = 10.0
+_SAME_PLACE = 1.4
 
 
 @dataclass(frozen=True)
@@ -35,97 +36,114 @@ class Recording:
     energy: Array
     step: Array
     frozen: Array
-    """The positions of the atoms that never move."""
-    shifts: Array
-    """What was added to each vibrating atom's position to gather the sheet."""
+    """The positions of the atoms that never move, with their periodic images."""
     periods: Array
     """(0 to 2, 2): the cell vectors along which the vibrating atoms go on for ever."""
-    frames: int
+    axes: Array
+    """(3, 3): the sheet's two axes and its normal, in the dump's coordinates."""
+    first: Snapshot
+    """The dump's first frame."""
+    atoms: NDArray[np.intp]
+    """The vibrating atoms' places in that frame."""
     frame_fs: float
+    sample_ps: float
 
     def with_images(self, values: NDArray[Any]) -> tuple[Array, NDArray[Any]]:
         """The positions, with a halo of periodic images so that the box's edge is no edge, and `values` for each."""
         low, high = self.positions.min(axis=0) - _HALO, self.positions.max(axis=0) + _HALO
-        shifts = np.array(list(product((0, -1, 1), repeat=len(self.periods)))) @ self.periods
-        points = (self.positions + shifts[:, None]).reshape(-1, 2)
-        kept = ((points > low) & (points < high)).all(axis=1)
-        return points[kept], np.tile(values, len(shifts))[kept]
+        reach = np.ceil((high - low) @ np.abs(np.linalg.pinv(self.periods)) / 2).astype(int)
+        shifts = np.array(list(product(*(range(-each, each + 1) for each in reach)))) @ self.periods
+        kept = [((self.positions > low - shift) & (self.positions < high - shift)).all(axis=1) for shift in shifts]
+        points = [self.positions[some] + shift for some, shift in zip(kept, shifts, strict=True)]
+        return np.concatenate(points), np.concatenate([values[some] for some in kept])
 
-    def own(self, points: Array) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-        """Which of `points` belong to the sheet and not to its images, and the nearest atom to each."""
-        images, atoms = self.with_images(np.arange(len(self.positions)))
-        nearest = KDTree(images).query(points)[1]
-        inside = np.ones(len(points), dtype=bool)
-        if len(self.periods):
-            fractions = [each @ np.linalg.pinv(self.periods) for each in (points, self.positions)]
-            start = (fractions[1].min(axis=0) + fractions[1].max(axis=0) - 1) / 2
-            inside = ((fractions[0] >= start) & (fractions[0] < start + 1)).all(axis=1)
-        return inside, atoms[nearest]
+    def own(self, points: Array) -> NDArray[np.bool_]:
+        """Which of `points` belong to the sheet. Of a point on the box's edge and its image, one does."""
+        if not len(self.periods):
+            return np.ones(len(points), dtype=bool)
+        inverse = np.linalg.pinv(self.periods)
+        middle = ((fractions := self.positions @ inverse).min(axis=0) + fractions.max(axis=0)) / 2
+        offsets = points @ inverse - middle
+        beyond = ((np.abs(offsets) - 0.5) / np.linalg.norm(inverse, axis=0)).max(axis=1)
+        kept = beyond < -_SAME_PLACE
+        on_edge = np.flatnonzero(np.abs(beyond) <= _SAME_PLACE)
+        for index in on_edge[np.argsort(beyond[on_edge])]:
+            images = np.rint(offsets[kept] - offsets[index])
+            apart = np.linalg.norm(points[kept] - points[index] - images @ self.periods, axis=1)
+            kept[index] = not (images.any(axis=1) & (apart < _SAME_PLACE)).any()
+        return np.asarray(kept)
+
+    def in_the_box(self, points: Array) -> Array:
+        """Where `points` were in the dump's first frame: their two coordinates along the sheet, inside the box."""
+        images, atoms = self.with_images(np.arange(len(self.atoms)))
+        nearest, first = KDTree(images).query(points)[1], self.first
+        places = first.positions[self.atoms[atoms[nearest]]] + (points - images[nearest]) @ self.axes[:2]
+        places = nearest_images(places, first.origin + first.cell.sum(axis=0) / 2, first.cell, first.periodic)
+        return np.delete(places, np.abs(self.axes[2]).argmax(), axis=1)
 
 
-def read_recording(path: Path, timestep_fs: float) -> Recording:
-    """Reduce a dump, a block of frames at a time. The sheet may face along any axis."""
+def read_recording(path: Path, timestep_fs: float, types: Collection[str] = (), number: int | None = None) -> Recording:
+    """Reduce the sheet in a dump, a block of frames at a time. `types` or `number` pick one among several."""
     dump = Dump(path)
-    order: list[int] = []
+    snapshots = dump.snapshots(need_ids=False)
+    first = [next(snapshots)]
+    first += islice(snapshots, MIN_FRAMES - 1)
+    try:
+        if dump.frame.units == "lj":
+            raise ValueError("lengths in lj units cannot be turned into Å")
+        if len(first) < MIN_FRAMES:
+            raise ValueError(f"{len(first)} frames are too few to show a vibration; record 4 ps in 40 frames or more")
+        follower = Follower(dump, find_sheet(first, types, number), first[0], timestep_fs)
+        summary = summarise(follower.blocks(chain(first, snapshots)))
+        return _recording({name: values.astype(float) for name, values in summary.items()}, follower, first[0])
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
 
-    def upright() -> Iterator[Array]:
-        for block in dump.unwrapped():
-            if not order:
-                lengths = np.linalg.norm(dump.last.cell, axis=1) * dump.scale
-                normal = int(
-                    np.argmax(
-                        [_spread(block[0, :, axis], lengths[axis], dump.last.periodic[axis]) for axis in range(3)]
-                    )
-                )
-                order.extend([*(axis for axis in range(3) if axis != normal), normal])
-            yield block[:, :, order]
 
-    summary = {name: values.astype(float) for name, values in summarise(upright()).items()}
-    frames, picoseconds = len(dump.steps), np.abs(np.diff(dump.steps)).sum() * timestep_fs / 1e3
-    if frames < MIN_FRAMES or picoseconds < MIN_PICOSECONDS:
-        raise InputError(
-            f"{path}: {frames} frames over {picoseconds:g} ps are too few to show a vibration; record 4 ps or more. "
-            f"If the time step was not {timestep_fs:g} fs, give --timestep-fs"
+def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> Recording:
+    sheet, intervals, last = follower.sheet, follower.intervals_fs, follower.last
+    if (picoseconds := sum(each * count for each, count in intervals.items()) / 1e3) < MIN_PICOSECONDS:
+        hint = f". If the time step was not {follower.timestep_fs:g} fs, give --timestep-fs"
+        raise ValueError(
+            f"{follower.frames} frames over {picoseconds:g} ps are too few to show a vibration; record 4 ps or more"
+            + (hint if last.time_ps is None else "")
         )
-    moving = summary["step"] > 1e-4 * np.quantile(summary["step"], 0.99)
-    if moving.sum() < 12:
-        raise InputError(f"{path}: the atoms do not move out of the plane")
+    # What holds a sheet may not be in the dump. It shows in atoms that are stiller than the sheet's centre.
+    view = int(np.quantile(both["energy"].reshape(2, -1), 0.01, axis=1).argmin())
+    positions, energy, step = (np.split(both[name], 2)[view] for name in ("positions", "energy", "step"))
+    frozen = step <= 1e-4 * np.quantile(step, 0.99)
+    if (~frozen).sum() < MIN_ATOMS:
+        raise ValueError("the atoms do not move out of the plane")
     # An atom that has come off flies far, and would drown the map.
-    moving &= summary["energy"] < max(4.0, 50 * np.median(summary["energy"][moving]))
-    cell = dump.last.cell[np.ix_(order[:2], order[:2])] * dump.scale
-    positions, shifts, periods = summary["positions"][moving], np.zeros((moving.sum(), 2)), []
-    for axis in np.flatnonzero(dump.last.periodic[order[:2]]):
-        inverse = np.linalg.inv(cell)[:, axis]
-        start, gap = _widest_gap(positions @ inverse)
-        images = np.floor(positions @ inverse - start)
-        shifts -= np.outer(images - np.median(images).round(), cell[axis])
-        periods += [cell[axis]] * bool(gap / np.linalg.norm(inverse) < _GAP)
-    if np.ptp(positions + shifts, axis=0).max() > MAX_SPAN:
-        raise InputError(f"{path}: the sheet is wider than the limit of {MAX_SPAN:g} Å")
-    frozen = summary["positions"][summary["step"] <= 1e-4 * np.quantile(summary["step"], 0.99)]
-    around = np.array(list(product((0, -1, 1), repeat=2))) * dump.last.periodic[order[:2]] @ cell
+    moving = ~frozen & (energy < max(4.0, 50 * np.median(energy[~frozen])))
+    cell = (follower.cells / follower.frames)[first.periodic] @ sheet.axes.T
+    endless = gather(follower.start, first.cell[first.periodic])[1]
+    if (np.abs(cell[endless, 2]) > 0.5).any() or endless.sum() > 2:
+        raise ValueError("the sheet lies askew across the periodic box, or fills its height")
+    cell = cell[endless, :2]
+    bonds = positions[sheet.bonds[1]] - positions[sheet.bonds[0]]
+    lengths = np.linalg.norm(bonds - np.rint(bonds @ np.linalg.pinv(cell)) @ cell, axis=1)
+    if np.mean((lengths < BOND_RANGE[0] - 0.1) | (lengths > BOND_RANGE[1])) > 0.05:
+        raise ValueError("the sheet turns, folds or comes apart during the run; give a stretch in which it stays put")
+    gathered, endless = gather(positions[moving], cell)
+    if np.ptp(gathered, axis=0).max() > MAX_SPAN:
+        raise ValueError(f"the sheet is wider than the limit of {MAX_SPAN:g} Å")
+    around = np.array(list(product((0, -1, 1), repeat=len(cell)))) @ cell
+    frame_fs = intervals.most_common(1)[0][0]
     return Recording(
-        positions + shifts,
-        summary["energy"][moving],
-        summary["step"][moving],
-        (frozen + np.unique(around, axis=0)[:, None]).reshape(-1, 2),
-        shifts,
-        np.array(periods).reshape(-1, 2),
-        frames,
-        float(np.median(np.abs(np.diff(dump.steps)))) * timestep_fs,
+        gathered,
+        energy[moving],
+        step[moving],
+        (positions[frozen] + around[:, None]).reshape(-1, 2),
+        cell[endless],
+        sheet.axes,
+        first,
+        sheet.atoms[moving],
+        frame_fs,
+        round(picoseconds + (follower.frames - intervals.total()) * frame_fs / 1e3, 6),
     )
-
-
-def _widest_gap(fractions: Array) -> tuple[float, float]:
-    """The middle and the width of the widest empty stretch of a circle of length 1."""
-    ordered = np.sort(fractions % 1)
-    gaps = np.diff(ordered, append=ordered[0] + 1)
-    return ordered[gaps.argmax()] + gaps.max() / 2, gaps.max()
-
-
-def _spread(values: Array, length: float, periodic: bool) -> float:
-    """Minus the thickness of the atoms along an axis, wherever the box's edge cuts them."""
-    return -(length * (1 - _widest_gap(values / length)[1]) if periodic else float(np.ptp(values)))
 
 
 def holes(recording: Recording) -> Array:
@@ -144,12 +162,12 @@ def holes(recording: Recording) -> Array:
     repeated = {max(pair) for pair in KDTree(found).query_pairs(0.8)}
     found = np.delete(found, list(repeated), axis=0)
     enclosed = KDTree(recording.positions).query_ball_point(found, 3.0, return_length=True) >= 3
-    return found[recording.own(found)[0] & enclosed]
+    return found[recording.own(found) & enclosed]
 
 
 def ingest(path: Path, timestep_fs: float) -> Ingested | None:
     """A dump says nothing of its potential or temperature, so its settings never equal those of our own jobs."""
-    if not path.is_file() or not is_dump(path):
+    if not is_dump(path):
         return None
     recording = read_recording(path, timestep_fs)
     vacancies, positions = holes(recording), recording.positions
@@ -158,9 +176,8 @@ def ingest(path: Path, timestep_fs: float) -> Ingested | None:
     result = {
         "atoms": len(positions),
         "defects": len(vacancies),
-        "sample_ps": recording.frames * recording.frame_fs / 1e3,
+        "sample_ps": recording.sample_ps,
     }
     features["mean_variance"] = recording.energy.mean()
-    return Ingested(
-        {"file": path.name}, result, features, {"pair_style": "unknown", "frame_fs": recording.frame_fs}, [path]
-    )
+    settings = {"pair_style": "unknown", "frame_fs": recording.frame_fs}
+    return Ingested({"file": path.name}, result, features, settings, Dump(path).files)

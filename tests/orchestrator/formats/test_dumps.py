@@ -12,7 +12,7 @@ FRAMES = np.random.default_rng(0).uniform(0, 8, (7, 3)) * [1, 1, 0] + np.random.
 
 
 def read(path):
-    return np.concatenate(list(Dump(path).unwrapped()))
+    return np.array([each.positions for each in Dump(path).snapshots()])
 
 
 @pytest.mark.parametrize("cell", [BOX, TILTED], ids=["box", "triclinic"])
