@@ -155,9 +155,13 @@ def nearest_images(positions: Array, near: Array, cell: Array, periodic: NDArray
 
 
 def _types(frame: Frame) -> NDArray[np.str_]:
-    """Unless it is told the elements, LAMMPS calls every one C. The types then say more."""
-    found = [frame.column(name, dtype=str)[:, 0] for name in ("element", "type") if name in frame.columns]
-    return next((each for each in found if (each != "C").any()), found[0] if found else np.full(frame.count, ""))
+    elements, types = (
+        frame.column(name, dtype=str)[:, 0] if name in frame.columns else np.full(frame.count, "")
+        for name in ("element", "type")
+    )
+    # Unless it is told the elements, LAMMPS calls every type C.
+    unnamed = (elements == "").all() or ((elements == "C").all() and len(np.unique(types)) > 1)
+    return types if unnamed else elements
 
 
 def _positions(frame: Frame) -> tuple[NDArray[np.int64], Array, bool]:

@@ -134,12 +134,14 @@ def test_predict_reads_a_map_at_any_scale_and_draws_it(unseen, tmp_path):
 
 
 @pytest.mark.parametrize("noise", [0, 0.02])
-def test_a_flat_map_holds_no_vacancy(unseen, tmp_path, noise):
+def test_a_flat_map_gets_no_count(unseen, tmp_path, noise):
     flat = SheetData(unseen[0].positions, np.full(len(unseen[0].energy), 0.03), unseen[0].vacancies, unseen[0].region)
     np.savetxt(
         tmp_path / "flat", map_rows(Probe(noise=noise).measure(flat, np.random.default_rng(0))[0]), header="x y msd"
     )
-    assert not len(found_in(tmp_path / "flat"))
+    done = hexworks("predict", "vacancies", "flat", cwd=tmp_path, status=2)
+    assert "cannot tell" in done.stderr
+    assert not done.stdout
 
 
 def test_a_dump_of_a_sheet_on_its_side_across_the_box_edges_gives_its_own_coordinates(unseen, tmp_path):
