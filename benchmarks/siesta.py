@@ -11,7 +11,7 @@ import numpy as np
 from ase import Atoms
 
 from benchmarks.common import Row, hexworks, measured, scratch, sets, workspace
-from orchestrator.engines.siesta import Siesta, SiestaRun, inputs, read_run
+from orchestrator.engines.siesta import Siesta, SiestaRun, read_run
 from orchestrator.host.process import ONE_THREAD
 from orchestrator.host.site import Site
 from orchestrator.lifecycle import campaign_file
@@ -25,9 +25,9 @@ def baseline(atoms: Atoms, folder: Path) -> tuple[SiestaRun, float]:
     filled = int(np.where(atoms.numbers > 2, atoms.numbers - 2, atoms.numbers).sum()) // 2
     options = {"SCF.DM.Tolerance": 5e-4, "NumberOfEigenStates": filled + 30, "Compute.Forces": "true"}
     calculation = Siesta(atoms, dft.PSEUDOPOTENTIALS, tolerance_ev=0.003, options=options)
-    controls = {"weight": 0.2, "first_weight": 0.2, "history": 20, "max_steps": 100, "options": {}}
+    controls = {"weight": 0.2, "first_weight": 0.2, "history": 20, "options": {}}
     folder.mkdir()
-    (folder / "in.fdf").write_text(inputs.fdf(calculation, controls))
+    (folder / "in.fdf").write_text(calculation.input_text(controls))
     for path in calculation.pseudopotential_files():
         shutil.copy(path, folder)
     cost = measured(folder, *Siesta.command(Site(), 1), "-out", "out", "in.fdf", **ONE_THREAD)

@@ -31,6 +31,7 @@ def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
         tolerance_ev=settings["tolerance_ev"],
         start=partial(first_guess, atoms) if tuned else None,
         overlapping_only=tuned,
+        levels_only=True,
     )
 
 

@@ -61,6 +61,8 @@ def ingest(path: Path) -> Ingested | None:
     if not outputs.is_run(path):
         return None
     run = outputs.read_run(path)
+    if run.eigenvalue_file is None or run.gap_ev is None:
+        raise InputError(f"{path}: it gives no gap; keep SIESTA's .EIG file, with at least one empty level")
     result = {"gap_ev": run.gap_ev, "levels_ev": run.levels_ev, "scf_steps": run.scf_steps, "formula": None}
     inputs: dict[str, Any] = {"file": path.resolve().name}
     settings, features, files = dict(run.settings or {}), {"gap_ev": run.gap_ev}, [run.eigenvalue_file]

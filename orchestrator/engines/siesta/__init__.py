@@ -1,6 +1,9 @@
-"""SIESTA. Campaigns build a `Siesta` calculation, and `read_run` reads anyone's finished run."""
+"""SIESTA. `Siesta` computes ASE's atoms, `SiestaInput` runs a user's fdf file, and `read_run` reads anyone's run."""
 
-from orchestrator.engines.siesta.inputs import Siesta, Start, boxed
+from orchestrator.engines.siesta.inputs import Siesta, Start
 from orchestrator.engines.siesta.outputs import SiestaRun, read_run
+from orchestrator.engines.siesta.own_input import SiestaInput
+from orchestrator.engines.siesta.spectra import Bands, Dos, read_bands, read_dos
+from orchestrator.engines.siesta.structure import boxed
 
-__all__ = ["Siesta", "SiestaRun", "Start", "boxed", "read_run"]
+__all__ = ["Bands", "Dos", "Siesta", "SiestaInput", "SiestaRun", "Start", "boxed", "read_bands", "read_dos", "read_run"]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any  # noqa: F401
 
-from orchestrator.engines.siesta.outputs import scf_rows
+from orchestrator.engines.siesta import quantities, refusals
 from orchestrator.engines.supervision import Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
 
 if TYPE_CHECKING:
     from orchestrator.engines.siesta.job import SiestaJob  # noqa: F401
 
-PATIENCE = 12
-"""SCF steps within which the residual must halve."""
+FURTHER_STEPS = 50
+"""The least that a relaxation gets when it has run out of steps."""
 
 
-class _Reported(Handler["SiestaJob"]):
+class _Reported(Handler["SiestaJob[Any]"]):
     """A failure that SIESTA names in its output."""
 
     pattern: str
@@ -27,29 +27,81 @@ class _Reported(Handler["SiestaJob"]):
         return line[0].strip() if line else None
 
 
-class Oscillation(_Reported):
+class Oscillation(Handler["SiestaJob[Any]"]):
     """Charge sloshes to and fro, and the SCF residual has stopped falling."""
 
     cause = "SCF not converging"
-    pattern = "SCF_NOT_CONV"
     is_monitor = True
 
     def found(self) -> str | None:
-        """Caught after PATIENCE steps without progress, long before the step limit."""
-        output = self.job.output()
-        residuals = [row[-1] for row in scf_rows(output)]
-        earlier, recent = residuals[:-PATIENCE], residuals[-PATIENCE:]
-        if len(earlier) > 1 and min(recent) > min(earlier) / 2 and "SCF cycle converged" not in output:
+        """Caught after some steps without progress, long before the step limit. Only the last geometry counts."""
+        output, patience = self.job.output(), self.job.calculation.patience
+        residuals = [row[-1] for row in quantities.scf_rows(output)]
+        earlier, recent, after = residuals[:-patience], residuals[-patience:], quantities.after_scf(output)
+        if line := quantities.last(r"^(.*SCF_NOT_CONV.*)", after):
+            # With SCF.MustConverge off, the run goes on to its next geometry.
+            return line if self.job.process and self.job.process.returncode is not None else None
+        if len(earlier) > 1 and min(recent) > min(earlier) / 2 and "SCF cycle converged" not in after:
             return f"after {len(residuals)} SCF steps the residual is still {min(residuals):.3g} eV"
-        return super().found()
+        return None
 
     def fix(self) -> str:
         """Mix more gently. A density from the middle of an oscillation is a worse start than none."""
-        controls = self.job.controls
-        controls.update(weight=controls["weight"] / 2.5, first_weight=controls["first_weight"] / 2, history=30)
-        controls["max_steps"] = controls["options"]["MaxSCFIterations"] = 2 * controls["max_steps"]
-        self.job.start_over()
-        return f"started again with a mixing weight of {controls['weight']:.3g}"
+        controls, deck = self.job.controls, self.job.calculation.deck
+        weight = controls.get("weight", min(0.3, deck.number("SCF.Mixer.Weight", 0.25)))
+        controls.update(weight=weight / 2.5, first_weight=controls.get("first_weight", weight) / 2, history=30)
+        steps = controls["options"].get("MaxSCFIterations", max(100, int(deck.number("MaxSCFIterations", 1000))))
+        controls["options"]["MaxSCFIterations"] = 2 * steps
+        self.job.forget_density()
+        return f"started the SCF again with a mixing weight of {controls['weight']:.3g}"
+
+
+class OutOfSteps(Handler["SiestaJob[Any]"]):
+    """A relaxation has made all the moves that it was allowed."""
+
+    cause = "not relaxed"
+
+    def found(self) -> str | None:
+        """With GeometryMustConverge, SIESTA stops with an error instead."""
+        output = self.job.output()
+        if quantities.is_relaxed(output) is False and re.search(r"Final \(unrelaxed\)|GEOM_NOT_CONV", output):
+            force = quantities.max_force_ev_per_angstrom(output)
+            return f"the relaxation ran out of steps at a force of {force} eV/Ang"
+        return None
+
+    def fix(self) -> str:
+        """The job starts from its last geometry in any case."""
+        steps = max(FURTHER_STEPS, int(self.job.calculation.deck.number("MD.Steps")))
+        self.job.controls["options"]["MD.Steps"] = steps
+        return f"went on from the last geometry, for up to {steps} more steps"
+
+
+class WrongFunctional(Handler["SiestaJob[Any]"]):
+    """A pseudopotential does not suit the functional. Only the user can say which of the two is meant."""
+
+    cause = "wrong pseudopotential"
+    is_monitor = True
+
+    def found(self) -> str | None:
+        """See refusals.wrong_functional."""
+        return refusals.wrong_functional(self.job.calculation.deck, self.job.output())
+
+    def fix(self) -> None:
+        """There is none."""
+
+
+class GammaByAccident(Handler["SiestaJob[Any]"]):
+    """A crystal has no k-points. To add them would change the physics."""
+
+    cause = "no k-points"
+    is_monitor = True
+
+    def found(self) -> str | None:
+        """See refusals.gamma_by_accident."""
+        return refusals.gamma_by_accident(self.job.calculation.deck, self.job.folder)
+
+    def fix(self) -> None:
+        """There is none."""
 
 
 class TooManyRanks(_Reported):
@@ -83,7 +135,7 @@ class OutOfMemory(_Reported):
             return None
         controls["options"]["DirectPhi"] = "true"
         controls["history"] = 8
-        return "stopped storing the orbitals on the grid, and shortened the mixer's history"
+        return "stopped storing the orbitals on the grid"
 
 
 class FailedDiagonalisation(_Reported):
@@ -102,8 +154,8 @@ class FailedDiagonalisation(_Reported):
             return None
         options.update({"Diag.Algorithm": "QR", "NumberOfEigenStates": 0})
         self.job.controls["cold"] = True
-        self.job.start_over()
-        return "started again from neutral atoms, with the QR solver for all levels"
+        self.job.forget_density()
+        return "started the SCF again, with the QR solver for all levels"
 
 
-HANDLERS = (OutOfMemory, TooManyRanks, FailedDiagonalisation, Oscillation, Stalled)
+HANDLERS = (WrongFunctional, OutOfMemory, TooManyRanks, FailedDiagonalisation, Oscillation, OutOfSteps, Stalled)

@@ -1,18 +1,22 @@
-"""A SIESTA calculation of a molecule's levels, and its input files."""
+"""A SIESTA calculation of ASE's atoms."""
 
 from __future__ import annotations
 
 import hashlib
-import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation, structure_hash
+from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
+from orchestrator.engines.siesta import needs, physics, structure
+from orchestrator.engines.siesta.base import SiestaCalculation
+from orchestrator.engines.siesta.deck import Deck, Entry, refuse_repeats
 from orchestrator.errors import InputError
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
@@ -20,10 +24,8 @@ from orchestrator.host.site import Site
 if TYPE_CHECKING:
     from ase import Atoms
 
-LABEL = "siesta"
-BOHR = 0.529177
-EMPTY_LEVELS = 12
-_MESH_SIZES = sorted(2**i * 3**j * 5**k for i in range(1, 13) for j in range(8) for k in range(6))
+EMPTY_LEVELS, RELAXATION_STEPS = 12, 200
+_FROM_ATOMS = (*structure.CELL, *structure.ATOMS, "NumberOfSpecies", "ChemicalSpeciesLabel")
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,10 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Siesta(ExternalCalculation):
-    """The levels of `atoms` at the Gamma point, without spin. Forces are not computed."""
+class Siesta(SiestaCalculation):
+    """The energy, forces and levels of `atoms`, with their initial moments, constraints, masses and velocities."""
 
-    engine = "siesta"
-    default_command = "siesta"
-    version_option = "--version"
-    version_pattern = r"(?:Siesta )?Version *: *(\S+)"
+    patience = 12
 
     atoms: Atoms
     pseudopotentials: Path
@@ -56,23 +55,30 @@ class Siesta(ExternalCalculation):
     tolerance_ev: float = 0.003
     """The largest change of a Hamiltonian element at which the SCF stops."""
     options: Mapping[str, object] = field(default_factory=dict)
-    """Further fdf options, which take the place of ours."""
+    """Further fdf options, in any spelling, which take the place of ours. A list of rows is a block."""
     start: Callable[[], Start] | None = None
     overlapping_only: bool = False
-    """Drop the terms between orbitals that meet only through a projector. Set it only where that moves no level."""
+    """As `levels_only`, and drop the terms between orbitals that meet only through a projector. Set it only where
+    that moves no level."""
+    levels_only: bool = False
+    """Skip the forces, unless the atoms move. The result then has only the gap and the levels."""
+    kpoints: Sequence[int] | None = None
+    """A grid through Γ. By default Γ alone for a molecule, and one that suits the cell for anything else."""
+    spin: bool = False
+    """Collinear spin. Initial moments or a `total_spin` turn it on too."""
+    total_spin: float | None = None
+    """Fixes the moment, in Bohr magnetons."""
+    charge: float = 0.0
+    relax: Literal["atoms", "cell"] | None = None
+    """`cell` relaxes both."""
+    force_tolerance_ev_per_angstrom: float = 0.02
 
     def identity(self) -> dict[str, Any]:
-        """The start, the mixer and `overlapping_only` are left out: within the tolerance, they decide nothing."""
-        return {
+        """The start, the mixer and the skipping of work are left out: within the tolerance, they change no number."""
+        plain = {
             "structure": structure_hash(self.atoms),
             "tolerance_ev": self.tolerance_ev,
             "options": dict(self.options),
-            **self.settings(),
-        }
-
-    def settings(self) -> dict[str, Any]:
-        """In the form that `read_run` gives for a run made elsewhere."""
-        return {
             "functional": "-".join(self.functional),
             "basis": self.basis,
             "energy_shift_ry": self.energy_shift_ry,
@@ -81,16 +87,152 @@ class Siesta(ExternalCalculation):
             "spin_components": 1,
             "net_charge": 0.0,
         }
+        further = {label: Entry.of(label, value).text() for label, value in self._physics.items()}
+        further |= self._written
+        # Stored results under the plain id had none of these options in force, and no forces to move atoms by.
+        ours = self._accuracy(levels=0)
+        if any(label not in ours and Deck().overridden(ours).find(label) for label in self.options):
+            further["respelt"] = "heeded"
+        if physics.motion(self._asked) != "none":
+            further["motion"] = "with forces"
+        return plain | {"further": further} if further else plain
+
+    @cached_property
+    def _species(self) -> tuple[list[int], dict[str, tuple[int, float | None]]]:
+        """Each atom's species, and each species' element and mass by its label. An isotope is a species."""
+        from ase.data import chemical_symbols
+
+        masses: Sequence[float | None] = structure.own_masses(self.atoms) or [None] * len(self.atoms)
+        kinds = list(zip(self.atoms.numbers.tolist(), masses, strict=True))
+        labelled: dict[str, tuple[int, float | None]] = {}
+        for index, kind in enumerate(distinct := sorted(set(kinds)), 1):
+            symbol = chemical_symbols[kind[0]]
+            labelled[f"{symbol}_{index}" if symbol in labelled else symbol] = kind
+        return [distinct.index(kind) + 1 for kind in kinds], labelled
+
+    @cached_property
+    def _given(self) -> Deck:
+        given = Deck().overridden(self.options)
+        refuse_repeats(self.options)
+        for entry in given.entries:
+            lines = [entry.value, *(entry.rows or ())]
+            if not re.fullmatch(r"[A-Za-z][\w.-]*", entry.label) or any(re.search("[\n\r<%]", each) for each in lines):
+                raise InputError(f"options: {entry.label!r} must be one fdf option; give a block as a list of rows")
+        if fixed := [label for label in _FROM_ATOMS if given.find(label)]:
+            raise InputError(f"options: {fixed[0]} follows from the atoms; change them instead")
+        return given
+
+    @cached_property
+    def _physics(self) -> dict[str, object]:
+        """What the atoms and the fields ask for beyond a neutral molecule at rest, unless `options` say otherwise."""
+        atoms, given, asked = self.atoms, self._given, structure.properties(self.atoms)
+        if masses := [(n, mass) for n, (_, mass) in enumerate(self._species[1].values(), 1) if mass]:
+            asked["AtomicMass"] = masses
+        if both := [label for label in asked if given.find(label)]:
+            raise InputError(f"options: the atoms give {both[0]} too; keep one of the two")
+        if self.spin or self.total_spin is not None or "DM.InitSpin" in asked:
+            asked["Spin"] = "non-colinear" if atoms.get_initial_magnetic_moments().ndim == 2 else "polarized"
+        if self.total_spin is not None:
+            asked |= {"Spin.Fix": "true", "Spin.Total": float(self.total_spin)}
+        if self.charge:
+            asked["NetCharge"] = float(self.charge)
+        if not physics.names_kpoints(given):
+            grid = list(structure.default_kpoints(atoms) if self.kpoints is None else self.kpoints)
+            if len(grid) != 3 or any(count < 1 or count % 1 for count in grid):
+                raise InputError(f"kpoints: {self.kpoints} is no grid; give three counts, such as (6, 6, 1)")
+            if grid != [1, 1, 1]:
+                asked["kgrid.MonkhorstPack"] = [[*row, 0.0] for row in np.diag(grid).astype(int).tolist()]
+        if self.relax not in (None, "atoms", "cell"):
+            raise InputError(f"relax: {self.relax!r} is neither 'atoms' nor 'cell'")
+        if self.relax or given.word("MD.TypeOfRun").lower() in physics.OPTIMISERS:
+            asked["MD.Steps"] = RELAXATION_STEPS
+        if self.relax:
+            asked |= {"MD.TypeOfRun": "CG", "MD.MaxForceTol": f"{self.force_tolerance_ev_per_angstrom} eV/Ang"}
+        if self.relax == "cell":
+            asked |= {"MD.VariableCell": "true", "MD.MaxStressTol": "0.1 GPa"}
+        return {label: value for label, value in asked.items() if not given.find(label)}
+
+    @cached_property
+    def _asked(self) -> Deck:
+        asked = Deck().overridden(self._physics).overridden(self.options)
+        structure.refuse_dropped(self.atoms, asked)
+        return asked
+
+    @cached_property
+    def _written(self) -> dict[str, str]:
+        moving = physics.motion(self._asked) == "dynamics" and structure.with_velocities(self.atoms, self._species[0])
+        return {f"{physics.label(self._asked)}.XV": moving} if moving else {}
+
+    @property
+    def skips_forces(self) -> bool:
+        """Whether only the levels are computed."""
+        wanted = physics.motion(self._asked) != "none" or self._given.flag("Compute.Forces")
+        return (self.levels_only or self.overlapping_only) and not wanted
+
+    def _accuracy(self, levels: int) -> dict[str, object]:
+        return {
+            "XC.Functional": self.functional[0],
+            "XC.Authors": self.functional[1],
+            "PAO.BasisSize": self.basis,
+            "PAO.EnergyShift": f"{self.energy_shift_ry} Ry",
+            "MeshCutoff": f"{self.mesh_cutoff_ry} Ry",
+            "ElectronicTemperature": f"{self.temperature_k} K",
+            "SCF.H.Tolerance": f"{self.tolerance_ev} eV",
+            "SCF.DM.Tolerance": self.tolerance_ev / 4,
+            "SCF.MustConverge": "true",
+            "MaxSCFIterations": 100,
+            "DM.UseSaveDM": "true",
+            "Compute.Forces": str(not self.skips_forces).lower(),
+            "Diag.Algorithm": "MRRR",
+            "NumberOfEigenStates": levels,
+            "NeglNonOverlapInt": str(self.overlapping_only and self.skips_forces).lower(),
+        }
+
+    @cached_property
+    def deck(self) -> Deck:
+        """Our options, then those that the atoms and fields ask for, then the user's."""
+        numbers, asked, (indices, labelled) = self.atoms.numbers, self._asked, self._species
+        # At least as many as are filled, whatever the pseudopotentials count as core, up to argon.
+        levels = int((numbers - np.select([numbers > 10, numbers > 2], [10, 2], 0)).sum()) // 2 + EMPTY_LEVELS
+        ours = {
+            "SystemLabel": "siesta",
+            **self._accuracy(levels),
+            "SaveHS": "false",
+            "NumberOfSpecies": len(labelled),
+            "ChemicalSpeciesLabel": [(n, kind[0], label) for n, (label, kind) in enumerate(labelled.items(), 1)],
+            **structure.geometry(self.atoms, indices),
+        }
+        spectra = asked.starting("Band", "Projected", "LocalDensity", "Optical", "COOP", "WaveFunc", "kgrid")
+        if spectra or physics.spin_components(asked) > 1 or asked.number("NetCharge") < 0:
+            del ours["NumberOfEigenStates"]
+        if self._written:
+            ours["MD.UseSaveXV"] = "true"
+        if physics.motion(asked) != "none" and not asked.flag("Compute.Forces", default=True):
+            raise InputError("options: the atoms cannot move with Compute.Forces off; remove it")
+        deck = Deck().overridden(ours).overridden(self._physics).overridden(self.options)
+        if (reading := needs.opaque(deck)) or any(each.required and not each.species for each in needs.needs(deck)):
+            raise InputError(f"options: {reading or 'one'} reads a file of its own; use SiestaInput with an fdf file")
+        return deck
+
+    def chosen(self) -> Collection[str]:
+        """Those of `options`."""
+        return self.options.keys()
 
     def pseudopotential_files(self) -> list[Path]:
         """One for each element, in order of atomic number."""
-        files = []
-        for symbol in _species(self.atoms).values():
-            choices = [self.pseudopotentials / f"{symbol}.{suffix}" for suffix in ("psf", "psml")]
-            if not (found := [path for path in choices if path.is_file()]):
-                raise InputError(f"{self.pseudopotentials} has no {symbol}.psf or {symbol}.psml; add one")
-            files.append(found[0])
-        return files
+        return [self._pseudopotential(label) for label in self._species[1] if "_" not in label]
+
+    def _pseudopotential(self, label: str) -> Path:
+        symbol = label.partition("_")[0]
+        for suffix in ("psf", "psml"):
+            if (path := self.pseudopotentials / f"{symbol}.{suffix}").is_file():
+                return path
+        raise InputError(f"{self.pseudopotentials} has no {symbol}.psf or {symbol}.psml; add one")
+
+    def staged(self) -> Mapping[str, Path | str]:
+        """The pseudopotentials, and any velocities."""
+        files = {label: self._pseudopotential(label) for label in self._species[1]}
+        return {label + path.suffix: path for label, path in files.items()} | self._written
 
     def potential_hash(self, site: Site) -> str:
         """Of the pseudopotentials that this structure uses."""
@@ -101,98 +243,12 @@ class Siesta(ExternalCalculation):
         return self.atoms
 
     def estimate(self) -> Estimate:
-        """Set-up grows with the species, grid work with the orbitals, and diagonalising as their cube."""
-        orbitals = int(np.where(self.atoms.numbers > 2, 13, 5).sum())
-        setup = 0.22 * len(_species(self.atoms)) ** 2 + 2.2e-3 * orbitals
-        step = 1.1e-3 * orbitals + 1.9e-10 * orbitals**3
-        return Estimate(setup + (5.5 + orbitals / 600) * step, setup + 2 * step, 40_000 + 25 * orbitals)
+        """See physics.estimate."""
+        light = int((self.atoms.numbers <= 2).sum())
+        return physics.estimate(self.deck, light, len(self.atoms) - light, len(self._species[1]))
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.siesta.job import run
+        from orchestrator.engines.siesta.job import GeneratedJob
 
-        return run(self, attempt)
-
-
-def _species(atoms: Atoms) -> dict[int, str]:
-    return dict(sorted(zip(atoms.numbers.tolist(), atoms.get_chemical_symbols(), strict=True)))
-
-
-def boxed(atoms: Atoms, vacuum: float, mesh_cutoff_ry: float) -> Atoms:
-    """`atoms` centred in a box with at least `vacuum` Å between images.
-
-    SIESTA rounds its mesh up to a size that its FFT takes, which overshoots the cutoff. Rounding
-    the box up instead spends the same points on more vacuum.
-    """
-    spacing = 0.9999 * math.pi / math.sqrt(mesh_cutoff_ry) * BOHR
-    needed = (np.ptp(atoms.positions, axis=0) + vacuum) / spacing
-    box = spacing * np.array(_MESH_SIZES)[np.searchsorted(_MESH_SIZES, needed)]
-    middle = (atoms.positions.min(axis=0) + atoms.positions.max(axis=0)) / 2
-    return type(atoms)(numbers=atoms.numbers, positions=atoms.positions - middle + box / 2, cell=box)
-
-
-def fdf(calculation: Siesta, controls: Mapping[str, Any]) -> str:
-    """The input file. SIESTA takes the first value that it finds for an option."""
-    atoms, species = calculation.atoms, _species(calculation.atoms)
-    # At least as many as are filled, whatever the pseudopotentials count as core, up to argon.
-    cores = np.select([atoms.numbers > 10, atoms.numbers > 2], [10, 2], 0)
-    levels = int((atoms.numbers - cores).sum()) // 2 + EMPTY_LEVELS
-    options = {
-        **calculation.options,
-        "SystemLabel": LABEL,
-        "NumberOfAtoms": len(atoms),
-        "NumberOfSpecies": len(species),
-        "LatticeConstant": "1 Ang",
-        "AtomicCoordinatesFormat": "Ang",
-    }
-    defaults = {
-        "XC.Functional": calculation.functional[0],
-        "XC.Authors": calculation.functional[1],
-        "PAO.BasisSize": calculation.basis,
-        "PAO.EnergyShift": f"{calculation.energy_shift_ry} Ry",
-        "MeshCutoff": f"{calculation.mesh_cutoff_ry} Ry",
-        "ElectronicTemperature": f"{calculation.temperature_k} K",
-        "SCF.H.Tolerance": f"{calculation.tolerance_ev} eV",
-        "SCF.DM.Tolerance": calculation.tolerance_ev / 4,
-        "SCF.MustConverge": "true",
-        "MaxSCFIterations": controls["max_steps"],
-        "DM.UseSaveDM": "true",
-        "Compute.Forces": "false",
-        "Diag.Algorithm": "MRRR",
-        "NumberOfEigenStates": levels,
-        "NeglNonOverlapInt": str(calculation.overlapping_only).lower(),
-    }
-    options = {**defaults, **options, **controls["options"]}
-    blocks = {
-        "ChemicalSpeciesLabel": [f"{n} {number} {symbol}" for n, (number, symbol) in enumerate(species.items(), 1)],
-        "LatticeVectors": [f"{x:.8f} {y:.8f} {z:.8f}" for x, y, z in atoms.cell.array],
-        "AtomicCoordinatesAndAtomicSpecies": [
-            f"{x:.8f} {y:.8f} {z:.8f} {list(species).index(number) + 1}"
-            for (x, y, z), number in zip(atoms.positions, atoms.numbers, strict=True)
-        ],
-        "SCF.Mixers": ["main"],
-        "SCF.Mixer.main": [
-            "method pulay",
-            f"history {controls['history']}",
-            f"weight {controls['weight']:.5f}",
-            f"weight.linear {min(controls['weight'], controls['first_weight']):.5f}",
-        ],
-    }
-    lines = [f"{key} {value}" for key, value in options.items()]
-    for name, rows in blocks.items():
-        lines += [f"%block {name}", *rows, f"%endblock {name}"]
-    return "\n".join(lines) + "\n"
-
-
-def write_diagonal_density(path: Path, occupations: NDArray[np.float64]) -> None:
-    """A .DM file: a header, the length of each row, each row's columns, then each row's values."""
-    from scipy.io import FortranFile
-
-    # SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
-    occupations = occupations * occupations.sum().round() / occupations.sum()
-    count = len(occupations)
-    with FortranFile(path, "w") as file:
-        file.write_record(np.array([count, 1, 1, 1, 1], dtype=np.int32))
-        file.write_record(np.ones(count, dtype=np.int32))
-        for record in [*np.arange(1, count + 1, dtype=np.int32), *occupations]:
-            file.write_record(record)
+        return GeneratedJob(self, attempt).finish()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from orchestrator.engines.siesta.outputs import read_run, why_unfinished
-from orchestrator.engines.supervision import Check, output_in
+from orchestrator.engines.siesta import quantities
+from orchestrator.engines.siesta.outputs import read_run
+from orchestrator.engines.supervision import OUTPUT, Check, output_in
 from orchestrator.errors import InputError
 
 
@@ -16,21 +17,31 @@ class Finished(Check):
 
     def applies(self, folder: Path) -> bool:
         """True if so."""
-        return why_unfinished(output_in(folder)) is not None
+        return quantities.why_unfinished(output_in(folder)) is not None
+
+
+class Relaxed(Check):
+    """A relaxation ended short of its tolerances."""
+
+    cause = "not relaxed"
+
+    def applies(self, folder: Path) -> bool:
+        """True if so."""
+        return quantities.is_relaxed(output_in(folder)) is False
 
 
 class AllLevels(Check):
-    """The eigenvalue file is missing, short, or ends below the gap."""
+    """The eigenvalue file is short, or is that of another run."""
 
     cause = "missing levels"
 
     def applies(self, folder: Path) -> bool:
-        """True if no gap can be read."""
+        """True if so."""
         try:
-            read_run(folder)
+            read_run(folder / OUTPUT)
         except InputError:
             return True
         return False
 
 
-VALIDATORS = (Finished, AllLevels)
+VALIDATORS = (Finished, Relaxed, AllLevels)

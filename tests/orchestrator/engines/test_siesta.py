@@ -12,7 +12,7 @@ import pytest
 from ase.build import molecule
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.siesta import Siesta, Start, boxed, handlers, inputs, outputs, read_run
+from orchestrator.engines.siesta import Siesta, Start, boxed, density, quantities, read_run
 from orchestrator.errors import CalculationError, InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
@@ -63,38 +63,28 @@ def test_a_stopped_run_goes_on_from_its_density_matrix(tmp_path, calm):
 
 
 def test_a_density_matrix_that_a_kill_cut_short_is_not_used(tmp_path):
-    inputs.write_diagonal_density(path := tmp_path / "siesta.DM", np.ones(30))
-    assert outputs.density_is_whole(path)
+    density.Density.diagonal(np.ones(30)).write(path := tmp_path / "siesta.DM")
+    assert density.is_whole(path)
     whole = path.read_bytes()
     for size in (0, 10, 100, len(whole) - 4):
         path.write_bytes(whole[:size])
-        assert not outputs.density_is_whole(path)
+        assert not density.is_whole(path)
 
 
 def test_a_start_whose_charge_is_slightly_off_still_takes_a_gentle_first_step(tmp_path):
     run(benzene(start=lambda: Start(np.full(30, 1.0001), 0.01)), tmp_path / "1")
-    first, second, *_ = outputs.scf_rows((tmp_path / "1/engine.out").read_text())
+    first, second, *_ = quantities.scf_rows((tmp_path / "1/engine.out").read_text())
     assert second[-1] == pytest.approx(first[-1], rel=0.05)
 
 
-def test_an_oscillation_is_caught_long_before_the_step_limit(tmp_path, calm, monkeypatch):
+def test_an_oscillation_is_caught_long_before_the_step_limit(tmp_path, calm):
     """Linear mixing at full weight makes benzene's charge slosh for ever. The fix must take its place."""
-    fdf = inputs.fdf
-
-    def reckless(calculation, controls):
-        text = fdf(calculation, {**controls, "max_steps": 2000})
-        return (
-            text.replace("method pulay", "method linear").replace("weight 0.30000", "weight 1.0")
-            if controls["weight"] == 0.3
-            else text
-        )
-
-    monkeypatch.setattr(inputs, "fdf", reckless)
+    reckless = {"SCF.Mixer.Method": "linear", "SCF.Mixer.Weight": 1.0, "MaxSCFIterations": 2000}
     attempt = Attempt(tmp_path / "1", Site())
-    result = benzene().run(attempt)
+    result = benzene(options=reckless).run(attempt)
     (correction,) = attempt.corrections
     assert correction["cause"] == "SCF not converging"
-    assert handlers.PATIENCE < int(correction["evidence"].split()[1]) < 200
+    assert Siesta.patience < int(correction["evidence"].split()[1]) < 200
     assert result["gap_ev"] == pytest.approx(calm[0]["gap_ev"], abs=0.002)
 
 

@@ -1,0 +1,87 @@
+"""What a SIESTA calculation is, whether hexworks writes its input or the user does."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from orchestrator.engines.calculation import Attempt, ExternalCalculation
+from orchestrator.engines.siesta import physics
+from orchestrator.engines.siesta.deck import Deck
+from orchestrator.host.site import Site
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+INPUT = "siesta.fdf"
+MIXER = ("SCF.Mixer", "DM.MixingWeight", "DM.NumberPulay", "DM.NumberBroyden", "DM.NumberKick", "DM.FIRE")
+"""What the labels of the mixer's options start with."""
+
+
+class SiestaCalculation(ExternalCalculation):
+    """An input, the files that it reads, and the result that they give."""
+
+    engine = "siesta"
+    default_command = "siesta"
+    version_option = "--version"
+    version_pattern = r"(?:Siesta )?Version *: *(\S+)"
+    patience: ClassVar[int]
+    """SCF steps within which the residual must halve."""
+
+    @property
+    @abstractmethod
+    def deck(self) -> Deck:
+        """The input. It finds all its files in the run's folder. Raises InputError if there can be none."""
+
+    @abstractmethod
+    def staged(self) -> Mapping[str, Path | str]:
+        """The other files of the run's folder, by name: where each is now, or its text."""
+
+    def chosen(self) -> Collection[str]:
+        """The options that were set for this calculation, and that SIESTA must therefore read."""
+        return ()
+
+    def input_text(self, controls: Mapping[str, Any]) -> str:
+        """The input with a job's numerical choices: fdf `options`, and our mixer if there is a `weight`."""
+        deck = self.deck
+        if "weight" in controls:
+            weight, first = controls["weight"], min(controls["weight"], controls["first_weight"])
+            mixer = ["method pulay", f"history {controls['history']}", f"weight {weight:.5f}"]
+            blocks = {"SCF.Mixers": ["main"], "SCF.Mixer.main": [*mixer, f"weight.linear {first:.5f}"]}
+            deck = deck.without(deck.starting(*MIXER)).overridden(blocks)
+        return deck.overridden(controls["options"]).text()
+
+    def settings(self) -> dict[str, Any]:
+        """As the input has them, in the form that `read_run` gives for a run made elsewhere."""
+        return physics.settings(self.deck)
+
+    def check(self, site: Site) -> None:
+        """Start SIESTA on the input, for a few seconds at most."""
+        from orchestrator.engines.siesta.trial import check
+
+        check(self, site)
+
+    def final_structure(self, result: dict[str, Any]) -> Atoms | None:
+        """With its energy, forces, stress and moment, where ASE looks for them."""
+        from ase import Atoms
+        from ase.calculators.singlepoint import SinglePointCalculator
+
+        first = self.structure()
+        if not (last := result.get("structure")):
+            return first
+        atoms = Atoms(**last)
+        if first is not None and np.array_equal(first.numbers, atoms.numbers):
+            atoms = first.copy()  # Its masses, moments and constraints go on to any later step.
+            atoms.arrays.pop("momenta", None)
+            atoms.cell, atoms.positions, atoms.pbc = last["cell"], last["positions"], first.pbc | last["pbc"]
+        names = {"energy": "energy_ev", "forces": "forces", "stress": "stress", "magmom": "moment_bohr"}
+        atoms.calc = SinglePointCalculator(atoms, **{name: result.get(key) for name, key in names.items()})
+        return atoms
+
+    @abstractmethod
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        """Run under custodian."""
