@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import shutil
+import stat
 import threading
 import time
 from abc import abstractmethod
@@ -79,6 +80,8 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
     def __init__(self, calculation: C, attempt: Attempt, controls: dict[str, Any]) -> None:
         self.calculation, self.attempt, self.controls = calculation, attempt, controls
         self.folder = attempt.folder
+        self.work = attempt.folder
+        """Where the engine starts: the attempt's folder, or one inside it."""
         self.process: Guarded | None = None
         self._staged: dict[Path, tuple[int, ...]] = {}
 
@@ -111,11 +114,13 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         """The files of this attempt that match."""
         return [path for pattern in patterns for path in self.folder.glob(pattern)]
 
-    def stage(self, source: Path, name: str) -> None:
+    def stage(self, source: Path, name: str, executable: bool = False) -> None:
         """Copy an input to `name` in the folder. Through a link, the engine could write to the original."""
         target = self.folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
+        if executable:
+            target.chmod(target.stat().st_mode | stat.S_IXUSR)
         self._staged[target] = stamp(target)
 
     def start_over(self) -> None:
@@ -141,7 +146,7 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
 
     def _carry_from(self, earlier: Path) -> None:
         for pattern in self.carried:
-            for path in earlier.glob(pattern):
+            for path in filter(Path.is_file, earlier.glob(pattern)):
                 target = self.folder / path.relative_to(earlier)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileNotFoundError):  # The earlier attempt may still be running.
@@ -154,14 +159,18 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         """Record the controls and corrections, for any later attempt."""
         write_atomically(self.folder / _STATE, self._state())
 
+    def command(self, ranks: int) -> list[str]:
+        """The words that start the engine, before its arguments."""
+        return self.calculation.command(self.attempt.site, ranks)
+
     def run(self, directory: str = "./") -> Guarded:
         """Start the engine."""
         self.terminate()
         ranks = min(self.attempt.ranks, self.controls.get("ranks", self.attempt.ranks))
-        command = [*self.calculation.command(self.attempt.site, ranks), *self.write_inputs()]
+        command = [*self.command(ranks), *self.write_inputs()]
         self.attempt.check_inputs()
         with (self.folder / OUTPUT).open("wb") as output:
-            self.process = _Engine(command, self.folder, output, self.environment, self.checkpoint)
+            self.process = _Engine(command, self.work, output, self.environment, self.checkpoint)
         return self.process
 
     def terminate(self, directory: str = "./") -> None:
@@ -174,12 +183,16 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         unchanged = [path for path, staged in self._staged.items() if path.exists() and stamp(path) == staged]
         return {*unchanged, *self.files(self.scratch)}
 
-    def postprocess(self, directory: str = "./") -> None:
-        """Delete what is unwanted, and put the rest safely on disk."""
+    def tidy(self) -> None:
+        """Delete what is unwanted, and the folders that held nothing else."""
         for path in self.unwanted():
             path.unlink()
             with contextlib.suppress(OSError):  # It stops at the first folder that holds something.
                 os.removedirs(path.parent)
+
+    def postprocess(self, directory: str = "./") -> None:
+        """Tidy the folder, and put it safely on disk."""
+        self.tidy()
         # custodian is about to write its log again, and truncating a file that has reached the disk takes milliseconds.
         (self.folder / custodian.Custodian.LOG_FILE).unlink(missing_ok=True)
         _make_durable(self.folder)

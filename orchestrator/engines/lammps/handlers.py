@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from orchestrator.engines.lammps.outputs import frames_are_whole, highest_temperature
-from orchestrator.engines.supervision import Handler, Stalled, was_killed
+from orchestrator.engines.supervision import EngineJob, Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class BlowUp(Handler["LammpsJob"]):
         return f"started again with a time step of {controls['timestep_fs']:g} fs"
 
 
-class NeighbourOverflow(Handler["LammpsJob"]):
+class NeighbourOverflow(Handler[EngineJob[Any]]):
     """An atom has more neighbours than its list holds."""
 
     cause = "neighbour overflow"
@@ -55,6 +56,12 @@ class NeighbourOverflow(Handler["LammpsJob"]):
         """LAMMPS's default is 2,000."""
         limit = self.job.controls["max_neighbours"] = 4 * self.job.controls.get("max_neighbours", 2000)
         return f"raised the limit to {limit} neighbours"
+
+
+def neighbour_limit(controls: Mapping[str, Any]) -> list[str]:
+    """The command that raises the limit, once NeighbourOverflow has asked for it."""
+    limit = controls.get("max_neighbours")
+    return [f"neigh_modify one {limit} page {50 * limit}"] if limit else []
 
 
 class DetachedAtoms(Handler["LammpsJob"]):
@@ -112,7 +119,7 @@ class BadCheckpoint(Handler["LammpsJob"]):
         return "started again from the beginning"
 
 
-class Killed(Handler["LammpsJob"]):
+class Killed(Handler[EngineJob[Any]]):
     """Something on the machine killed LAMMPS. The job goes back to the queue, with its checkpoint."""
 
     cause = "killed"

@@ -99,6 +99,14 @@ def error_line(output: str) -> str | None:
     return found[0] if found else None
 
 
+def error_with_command(output: str) -> str | None:
+    """LAMMPS's own error message, and the command that it was executing."""
+    found = re.findall(
+        r"^ERROR(?: on proc \d+)?:.*(?:\n(?:.*\n){0,3}?Last (?:command|input line): .*)?", output, re.MULTILINE
+    )
+    return found[-1] if found else None
+
+
 def highest_temperature(output: str) -> float:
     """Of all thermo rows; infinite if one holds something that is not a finite number."""
     highest = 0.0

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,8 @@ from orchestrator.engines.lammps import AIREBO, Lammps, Stage, Trajectory
 from orchestrator.errors import CalculationError, InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
-from tests.support import BIN, wait_until
+from tests.lammps_support import when
+from tests.support import BIN
 from workflows.vacancy.sheets import Sheet
 
 
@@ -30,10 +30,6 @@ def calculation(picoseconds=0.2, sites=(), **changes):
 def run(calculation, folder, **site):
     attempt = Attempt(folder, Site(**site))
     return calculation.run(attempt), [each["cause"] for each in attempt.corrections]
-
-
-def when(condition, action):
-    threading.Thread(target=lambda: (wait_until(condition, every=0.005), action()), daemon=True).start()
 
 
 def test_a_run_leaves_a_whole_trajectory_of_the_mobile_atoms(tmp_path):

@@ -1,0 +1,1 @@
+"""Running a LAMMPS script that the user wrote."""
