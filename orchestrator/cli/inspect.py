@@ -9,26 +9,42 @@ from orchestrator.errors import InputError
 
 def _describe(path: Path) -> dict[str, Any]:
     from orchestrator.engines.siesta import outputs
-    from orchestrator.formats.dumps import Dump, is_dump
+    from orchestrator.formats.dumps import is_dump
 
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
-    if outputs.is_run(path) or (path.is_dir() and not is_dump(path)):
+    if outputs.is_run(path):
         run = vars(outputs.read_run(path))
         return {"kind": "siesta", **{key: value for key, value in run.items() if key != "eigenvalue_file"}}
     if is_dump(path):
-        frames = iter(dump := Dump(path))
-        last = first = next(frames)
-        for frame in frames:
-            last = frame
-        described = {"kind": "trajectory", "frames": dump.frames_read, "atoms": first.count}
-        described |= {"steps": [first.step, last.step], "columns": first.columns, "cell": first.cell.tolist()}
-        return described | {"last_frame_cut_off": dump.cut_off}
+        return _trajectory(path)
+    if path.is_dir():
+        raise InputError(f"{path}: this folder holds neither a SIESTA run, with its .EIG file, nor LAMMPS dumps")
+    return _structure(path)
+
+
+def _trajectory(path: Path) -> dict[str, Any]:
+    from orchestrator.formats.dumps import Dump
+
+    frames = iter(dump := Dump(path))
+    last = first = next(frames)
+    for frame in frames:
+        last = frame
+    described = {"kind": "trajectory", "frames": dump.frames_read, "atoms": first.count}
+    described |= {"steps": [first.step, last.step], "columns": first.columns, "cell": first.cell.tolist()}
+    described |= {"times": None if first.time is None else [first.time, last.time], "units": first.units}
+    return described | {"last_frame_cut_off": dump.cut_off}
+
+
+def _structure(path: Path) -> dict[str, Any]:
+    import numpy as np
+
     from orchestrator.formats.structures import read_structures
 
-    first_atoms, *others = read_structures(path)
-    described = {"kind": "structure", "formula": first_atoms.get_chemical_formula(), "atoms": len(first_atoms)}
-    return described | {"periodic": first_atoms.pbc.tolist(), "structures": 1 + len(others)}
+    first, *others = read_structures(path)
+    described = {"kind": "structure", "formula": first.get_chemical_formula(), "atoms": len(first)}
+    described |= {key: np.asarray(first.info[key]).tolist() for key in ("charge", "multiplicity") if key in first.info}
+    return described | {"periodic": first.pbc.tolist(), "structures": 1 + len(others)}
 
 
 def inspect(path: Path, as_json: Json = False) -> None:

@@ -11,7 +11,8 @@ from scipy.sparse import coo_array
 from scipy.spatial import KDTree
 
 Array = NDArray[np.float64]
-_MAX_NEIGHBOURS = 100
+_MAX_DENSITY = 2.0
+"""Atoms per Å³. Diamond has 0.18."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def close_pairs(positions: Array, periods: Array, reach: float) -> Pairs:
         images.append(inside[owners[-1]] + np.array(shift) @ periods)
     owner, points = np.concatenate(owners), np.concatenate(images)
     tree = KDTree(points)
-    if tree.query_ball_point(inside[:: len(inside) // 20 + 1], reach, return_length=True).max() > _MAX_NEIGHBOURS:
+    crowd = tree.query_ball_point(inside[:: len(inside) // 20 + 1], reach, return_length=True).max()
+    if crowd > _MAX_DENSITY * 4 / 3 * np.pi * reach**3:
         raise ValueError("its atoms are far too close together; are lengths in Å?")
     found = KDTree(inside).sparse_distance_matrix(tree, reach, output_type="ndarray")
     found = found[(found["i"] != owner[found["j"]]) | (found["v"] > 1e-9)]

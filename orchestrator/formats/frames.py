@@ -114,7 +114,10 @@ def text_frames(path: Path) -> Iterator[Frame]:
             item = text.removeprefix("ITEM:").split()
             if item[0] == "BOX":
                 flags = [word == "pp" for word in item if re.fullmatch("[pfsm]{2}", word)] or [True] * 3
-                box = _box(np.array([_line(file).split() for _ in range(3)], dtype=float), flags)
+                bounds = [[float(word) for word in _line(file).split()] for _ in range(3)]
+                if {len(row) for row in bounds} not in ({2}, {3}, {4}):
+                    raise ValueError("the box has too few or too many numbers")
+                box = _box(np.array(bounds), flags)
             elif item[0] == "ENTRIES" or item[:2] == ["GRID", "CELLS"]:
                 raise ValueError("it is a dump of bonds, pairs or grid cells, not of atoms,")
             elif item[0] != "ATOMS":
@@ -166,7 +169,7 @@ def binary_frames(path: Path) -> Iterator[Frame]:
 
 
 def dcd_frames(path: Path) -> Iterator[Frame]:
-    """Of `dump dcd`, which is sorted by id. It has no types, and does not say where its box begins."""
+    """Of `dump dcd`, which is sorted by id. It has no types, and of its box only the shape."""
     import chemfiles
 
     with path.open("rb") as file:
@@ -184,8 +187,10 @@ def dcd_frames(path: Path) -> Iterator[Frame]:
                 if origin is None:
                     fractions = positions @ np.linalg.pinv(cell)
                     origin = np.where((abs(fractions - 0.5) > 0.52).any(axis=0), fractions.min(axis=0), 0) @ cell
+                    # A box that is thinner than any lattice has been shrunk around a sheet.
+                    periodic = np.linalg.norm(cell, axis=1) > 2
                 rows = np.column_stack([np.arange(_checked(len(positions))) + 1, positions])
-                yield Frame(first + index * every, None, None, cell, origin, cell.any(axis=1), ["id", *"xyz"], rows)
+                yield Frame(first + index * every, None, None, cell, origin, periodic, ["id", *"xyz"], rows)
     except chemfiles.ChemfilesError as error:
         raise ValueError(str(error)) from None
 

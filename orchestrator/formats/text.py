@@ -6,9 +6,10 @@ import re
 import unicodedata
 from pathlib import Path
 
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 
 from orchestrator.errors import InputError
+from orchestrator.formats.compressed import DAMAGED, open_bytes
 from orchestrator.validation import check_file
 
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "D": "e", "d": "e", "\u00a0": "", "\u202f": "", " ": "", "'": ""})
@@ -16,9 +17,16 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([.,])\d{3})+(?!\1)[.,]\d+")
 
 
 def read_lines(path: Path, max_bytes: int) -> list[str]:
-    """The lines of a file, whatever its encoding and line endings."""
+    """The lines of a file, whatever its compression, encoding and line endings."""
     check_file(path, max_bytes)
-    if (decoded := from_path(path).best()) is None:
+    with open_bytes(path) as file:
+        try:
+            content = file.read(max_bytes + 1)
+        except (*DAMAGED, EOFError) as error:
+            raise InputError(f"{path}: it is damaged or cut off ({error})") from None
+    if len(content) > max_bytes:
+        raise InputError(f"{path}: it unpacks to more than the limit of {max_bytes / 2**20:g} MiB for such a file")
+    if (decoded := from_bytes(content).best()) is None:
         raise InputError(f"{path}: not a text file. From a spreadsheet, save it as CSV")
     return re.split(r"\r\n|\r|\n", str(decoded).lstrip("\ufeff"))
 

@@ -3,10 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from analysis.metrics import count_matches
 from analysis.vibration.cells import SheetData
 from analysis.vibration.detector import Detector
+from analysis.vibration.familiarity import Texture
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
 from orchestrator.campaign import instance
@@ -144,6 +147,19 @@ def test_a_flat_map_gets_no_count(unseen, tmp_path, noise):
     assert not done.stdout
 
 
+def test_no_ordinary_map_is_unfamiliar_but_gas_noise_and_drift_are(unseen):
+    rng = np.random.default_rng(0)
+    for sheet in unseen * 4:
+        texture = Texture.of(Probe.random(rng).measure(sheet, rng)[0])
+        assert not (texture.fault or texture.faint)
+    plain = probe_map(sheet.positions, sheet.energy)
+    gas = rng.uniform(*sheet.region, (60, 2))
+    under_gas = probe_map(np.vstack([sheet.positions, gas]), np.concatenate([sheet.energy, np.full(60, 5.0)]))
+    assert Texture.of(under_gas).fault
+    assert Texture.of(replace(plain, msd=rng.random(plain.msd.shape))).fault
+    assert Texture.of(replace(plain, msd=plain.msd + 30 * plain.msd.mean())).faint
+
+
 def test_a_dump_of_a_sheet_on_its_side_across_the_box_edges_gives_its_own_coordinates(unseen, tmp_path):
     sheet = max(unseen[:4], key=lambda each: len(each.vacancies))
     z = np.sqrt(2 * sheet.energy) * np.sin(np.arange(20)[:, None] * np.pi / 2 + np.arange(len(sheet.energy)))
@@ -173,12 +189,23 @@ def table(header="x,y,msd", row="{},{},{}", rows=ROWS):
         ("Scan of x, y and msd\n\n" + table("msd\tnote\tx\ty", "{2:E}\ta b\t{0}\t{1}\n\t\t\t")).encode("utf-16"),
         table('"","x","y","msd"', '"1","{}","{}","{}"', ROWS[::-1]).encode("utf-8-sig"),
         table("x [nm]  y [nm]  msd", " {:.3f}   {:.3f} {}", [(x / 10, y / 10, msd) for x, y, msd in ROWS]).encode(),
+        table("x in Nanometers,y (in nm),msd", rows=[(x / 10, y / 10, msd) for x, y, msd in ROWS]).encode(),
+        table("x (a.u.),y_bohr,msd", rows=[(x / 0.529177, y / 0.529177, msd) for x, y, msd in ROWS]).encode(),
+        table("x,y,msd\npm,pm,pm^2", rows=[(x * 100, y * 100, msd) for x, y, msd in ROWS]).encode(),
     ],
-    ids=["german excel", "title and tabs", "R", "nanometres"],
+    ids=["german excel", "title and tabs", "R", "nanometres", "spelt out", "bohr", "row of units"],
 )
 def test_a_map_reads_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "map").write_bytes(content)
     np.testing.assert_allclose(map_rows(read_map(tmp_path / "map", 1.5)), ROWS, atol=1e-6)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(st.sets(st.integers(1, 28), max_size=7), st.floats(0.25, 1.9))
+def test_missing_scan_lines_count_as_not_measured(tmp_path_factory, missing, pixel):
+    rows = [(i, round(pixel * j, 2), 1 + j) for i in range(8) for j in range(30) if j not in missing]
+    (path := tmp_path_factory.mktemp("lines") / "map").write_text(table(rows=rows))
+    np.testing.assert_array_equal(read_map(path, 1.5).msd[0], [np.nan if j in missing else 1 + j for j in range(30)])
 
 
 @pytest.mark.parametrize(
@@ -191,8 +218,10 @@ def test_a_map_reads_the_same_however_it_was_saved(tmp_path, content):
         (table(rows=[(x**1.2, y, msd) for x, y, msd in ROWS]), "not evenly spaced"),
         (table(rows=[(x * 10, y, msd) for x, y, msd in ROWS]), "pixels are 7.5 Å"),
         (table(rows=[(x, y, -msd) for x, y, msd in ROWS]), "negative"),
+        (table("x (px),y (px),msd"), "'.px.' is no unit"),
+        (table(rows=[(x / 5, y / 5, msd) for x, y, msd in ROWS]), "Name its unit"),
     ],
-    ids=["header", "commas", "twice", "text", "uneven", "unit", "negative"],
+    ids=["header", "commas", "twice", "text", "uneven", "unit", "negative", "unknown unit", "unnamed nanometres"],
 )
 def test_an_ambiguous_map_is_refused_with_the_cause(tmp_path, text, reason):
     (tmp_path / "map").write_text(text)

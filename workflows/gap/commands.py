@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,19 +28,43 @@ def predictor(model: str | None = None) -> GapPredictor:
     return GapPredictor.from_arrays(choose(model, SHIPPED / "tight-binding.npz").arrays)
 
 
-def predict(files: list[Path], model: ModelChoice = None, as_json: Json = False) -> None:
-    """Predict the gaps of graphene/hBN flakes, in any file that ASE reads."""
-    from workflows.gap.own_files import read_flakes
+def predict(
+    files: Annotated[list[Path], typer.Argument(help="Structure files, or folders of them.")],
+    model: ModelChoice = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the gaps of graphene/hBN flakes. What is refused is reported, and the rest is answered."""
+    from workflows.gap.own_files import check_closed_shell, checked, files_in, named_structures
 
-    chosen = predictor(model)
-    flakes = [(path, index, flake) for path in files for index, _, flake in read_flakes(path)]
-    rows = []
-    for (path, index, _), (gap, std) in zip(flakes, chosen.predict_many([each[2] for each in flakes]), strict=True):
+    refusals: list[Exception] = []
+
+    @contextmanager
+    def reported() -> Iterator[None]:
+        try:
+            yield
+        except (InputError, OSError) as error:
+            refusals.append(error)
+            typer.echo(f"error: {error}", err=True)
+
+    chosen, paths, flakes, rows = predictor(model), [], [], []
+    for given in files:
+        with reported():
+            paths += files_in(given)
+    for path in paths:
+        with reported():
+            for index, (source, atoms) in enumerate(named_structures(path)):
+                with reported():
+                    check_closed_shell(flake := checked(atoms, source)[1], source)
+                    flakes.append((path, index, source != str(path), flake))
+    gaps = chosen.predict_many([flake for *_, flake in flakes])
+    for (path, index, among_others, _), (gap, std) in zip(flakes, gaps, strict=True):
         rows.append({"file": str(path), "index": index, "gap_ev": round(gap, 4), "std_ev": round(std, 4)})
         if not as_json:
-            print(f"{path}{f'[{index}]' if len(flakes) > len(files) else ''}: {gap:.3f} ± {std:.3f} eV")
+            print(f"{path}{f'[{index}]' if among_others else ''}: {gap:.3f} ± {std:.3f} eV")
     if as_json:
         print_json(rows)
+    if refusals:
+        raise typer.Exit(2)
 
 
 def _siesta_gap(atoms: Atoms) -> float:

@@ -4,35 +4,91 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+from scipy.spatial import KDTree
 
 from analysis.gap.descriptors import neighbourhoods
-from analysis.gap.skeleton import MAX_ATOMS, Skeleton, skeleton
+from analysis.gap.skeleton import BORON, MAX_ATOMS, NITROGEN, Skeleton, skeleton
 from orchestrator.campaign import Ingested
 from orchestrator.engines.siesta import outputs
 from orchestrator.errors import InputError
+from orchestrator.formats.lammps_structures import BOX_ONLY
 from orchestrator.formats.structures import molecule, read_structures
 from workflows.gap import selection
 
 
 def checked(atoms: Atoms, source: str) -> tuple[Atoms, Skeleton]:
     """A user's structure as one molecule, or an InputError with the reason why it is no flake."""
+    for key, usual in (("charge", 0), ("multiplicity", 1)):
+        if np.any(atoms.info.get(key, usual) != usual):
+            raise InputError(f"{source}: its {key} is {atoms.info[key]}, and only neutral singlets are known")
     try:
-        whole = molecule(atoms) if len(atoms) <= MAX_ATOMS else atoms
+        whole = _whole(atoms)
         return whole, skeleton(whole.numbers, whole.positions)
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
 
 
+def _whole(atoms: Atoms) -> Atoms:
+    if len(atoms) > MAX_ATOMS:
+        return atoms
+    if atoms.info.get(BOX_ONLY):
+        # A box that is not periodic may be as tight as its maker likes.
+        with suppress(ValueError):
+            skeleton(atoms.numbers, atoms.positions)
+            return Atoms(atoms.numbers, atoms.positions)
+    whole = molecule(atoms)
+    if len(whole) > 1 and np.isfinite(whole.positions).all() and not KDTree(whole.positions).query_pairs(1.7):
+        raise ValueError("no two of its atoms are close enough to be bonded; are lengths in Å?")
+    return whole
+
+
+def check_closed_shell(flake: Skeleton, source: str) -> None:
+    """Refuse a flake that must have unpaired electrons, though their number is even, as triangulene does.
+
+    Carbons that cannot all be paired by double bonds leave as many half-filled levels. Each B or N can empty or
+    fill one of them.
+    """
+    # Every ring is a hexagon, so each bond joins the two sublattices, and this matches either with the other.
+    first, second = np.repeat(np.arange(flake.size), 3), flake.neighbours.ravel()
+    heavy = second < flake.size
+    bonds = csr_array((np.ones(heavy.sum()), (first[heavy], second[heavy])), shape=(flake.size,) * 2)
+    unpaired = np.count_nonzero(maximum_bipartite_matching(bonds) < 0)
+    if unpaired > np.isin(flake.species, (BORON, NITROGEN)).sum():
+        raise InputError(
+            f"{source}: it has no Kekulé structure, so it is a radical with no closed-shell gap. "
+            "Compute it with `dft.spin`"
+        )
+
+
+def files_in(path: Path) -> list[Path]:
+    """The files in a folder, or else `path` itself."""
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".")):
+        raise InputError(f"{path} holds no files")
+    return files
+
+
+def named_structures(path: Path) -> list[tuple[str, Atoms]]:
+    """Each structure in a file, with what a message should call it."""
+    found = read_structures(path)
+    return [
+        (f"{path}, structure {place}" if len(found) > 1 else str(path), each) for place, each in enumerate(found, 1)
+    ]
+
+
 def read_flakes(path: Path) -> Iterator[tuple[int, Atoms, Skeleton]]:
     """Each flake in a file, with its index there."""
-    structures = read_structures(path)
-    for index, atoms in enumerate(structures):
-        yield index, *checked(atoms, f"{path}, structure {index + 1}" if len(structures) > 1 else str(path))
+    for index, (source, atoms) in enumerate(named_structures(path)):
+        yield index, *checked(atoms, source)
 
 
 def is_held_out(flake: Skeleton) -> bool:
@@ -42,12 +98,7 @@ def is_held_out(flake: Skeleton) -> bool:
 
 def own_flakes(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
     """The inputs and role of each flake in a file or folder, laid in the plane z = 0."""
-    files = (
-        sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".") if path.is_dir() else [path]
-    )
-    if not files:
-        raise InputError(f"structures: {path} holds no files")
-    for file in files:
+    for file in files_in(path):
         for index, atoms, flake in read_flakes(file):
             positions = atoms.positions - atoms.positions.mean(axis=0)
             if np.ptp(positions[:, 2]) > 1e-3:

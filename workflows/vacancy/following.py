@@ -14,6 +14,7 @@ from workflows.vacancy.lattice import Lattice
 
 _GAP = 2.0
 """An empty strip this wide across the box is a frame or vacuum. Without one, the sheet is periodic."""
+_STRAYED = 5.0
 _BLOCK_POSITIONS = 200_000
 _LONGEST_STEP_FS = 50.0
 
@@ -23,12 +24,19 @@ class Follower:
 
     def __init__(self, dump: Dump, sheet: Lattice, first: Snapshot, timestep_fs: float) -> None:
         self.dump, self.sheet, self.last, self.timestep_fs = dump, sheet, first, timestep_fs
-        self.start = gather(first.positions[sheet.atoms], first.cell[first.periodic])[0]
+        periods = first.cell[first.periodic]
+        self.start, self.endless = gather(first.positions[sheet.atoms], periods)
+        """The sheet in the first frame, and along which of the periodic cell vectors it goes on for ever."""
+        rises = np.abs(periods @ sheet.axes[2])
+        self.endless &= rises < 0.8 * np.linalg.norm(periods, axis=1)  # Ripples may fill a low box.
+        if (rises[self.endless] > _GAP).any():
+            raise ValueError("the sheet lies askew across the periodic box; two of the box's edges should lie along it")
+        self._fixed = periods[self.endless] @ sheet.axes.T
         self.intervals_fs: Counter[float] = Counter()
         self.frames, self.cells = 0, np.zeros((3, 3))
 
     def blocks(self, snapshots: Iterable[Snapshot]) -> Iterator[Array]:
-        """(frames, 2 x atoms, 3) along the sheet's axes: first as seen from its frame, then from its centre."""
+        """(frames, 2 x atoms, 3) along the sheet's axes: as seen from its frame, then without any rigid motion."""
         block, previous = [], self.start
         for snapshot in snapshots:
             positions = nearest_images(snapshot.positions[self.sheet.atoms], previous, snapshot.cell, snapshot.periodic)
@@ -61,15 +69,24 @@ class Follower:
         self.last, self.frames, self.cells = snapshot, self.frames + 1, self.cells + snapshot.cell
 
     def _without_drift(self, block: Array) -> Array:
-        block = block @ self.sheet.axes.T
-        moves = block - self.start @ self.sheet.axes.T
+        block, start = block @ self.sheet.axes.T, self.start @ self.sheet.axes.T
         # An atom that has come off must not pull the centre with it.
-        middle = np.median(moves[:, :: len(self.start) // 50 + 1], axis=1, keepdims=True)
-        centre = middle + np.clip(moves - middle, -5, 5).mean(axis=1, keepdims=True)
-        frame = centre * [1, 1, 0]
+        own, now = (each - each.mean(axis=-2, keepdims=True) for each in (start, block))
+        radii = [np.sqrt(np.einsum("...i,...i", each, each)) for each in (own, now)]
+        weights = (np.abs(radii[1] - radii[0]) < _STRAYED) + 1e-12
+        weights = (weights / weights.sum(axis=1, keepdims=True))[:, None]
+        centres, homes = weights @ block, weights @ start
+        held = (centres - homes) * [1, 1, 0]
         if self.sheet.carriers.any():
-            frame[:, 0, 2] = np.median(moves[:, self.sheet.carriers, 2], axis=1)
-        return np.concatenate([block - frame, block - centre], axis=1)
+            held[:, 0, 2] = np.median((block - start)[:, self.sheet.carriers, 2], axis=1)
+        free = block - centres
+        if len(self._fixed) < 2:
+            # Kabsch's best rotation. A heavy weight on a ribbon's period lets it turn only about that.
+            overlap = (free.mT * weights) @ (start - homes) + 1e6 * self._fixed.T @ self._fixed
+            left, _, right = np.linalg.svd(overlap)
+            left[:, :, 2] *= np.linalg.det(left @ right)[:, None]
+            free = free @ left @ right
+        return np.concatenate([block - held, free + homes], axis=1)
 
 
 def gather(positions: Array, periods: Array) -> tuple[Array, NDArray[np.bool_]]:

@@ -47,7 +47,7 @@ def find_sheet(frames: Sequence[Snapshot], types: Collection[str] = (), number: 
     present = np.unique(first.types).tolist()
     if unknown := sorted(set(types) - set(present)):
         raise ValueError(f"--types: it has no type {unknown[0]}, only {', '.join(present[:12]) or 'atoms without one'}")
-    bonds = _lattice_bonds(first, types)
+    bonds = _lattice_bonds(frames, types)
     labels = connected_components(bonds.graph())[1]
     sheets: list[Lattice] = []
     sizes = np.bincount(labels)
@@ -69,9 +69,12 @@ def find_sheet(frames: Sequence[Snapshot], types: Collection[str] = (), number: 
     return sheet
 
 
-def _lattice_bonds(frame: Snapshot, types: Collection[str]) -> Pairs:
+def _lattice_bonds(frames: Sequence[Snapshot], types: Collection[str]) -> Pairs:
     """The bonds that are left once gas, hydrogen and a substrate are set aside."""
-    pairs = close_pairs(frame.positions, frame.cell[frame.periodic], BOND_RANGE[1])
+    frame = frames[0]
+    # In one frame of a hot sheet, some bonds are out of range.
+    steady = [nearest_images(each.positions, frame.positions, each.cell, each.periodic) for each in frames[:3]]
+    pairs = close_pairs(np.mean(steady, axis=0), frame.cell[frame.periodic], BOND_RANGE[1])
     bonds = pairs.where(pairs.lengths > BOND_RANGE[0])
     if not types:
         # A type is the sheet's if its atoms mostly have two or three bonds. Loose atoms have no say.
@@ -94,11 +97,10 @@ def _as_sheet(members: NDArray[np.bool_], bonds: Pairs, frames: Sequence[Snapsho
     bonds, atoms = bonds.among(members), np.flatnonzero(members)
     flexes = np.zeros(len(members), dtype=bool)
     for frame in frames[1:]:
-        vectors = frame.positions[bonds.second] - frame.positions[bonds.first]
-        change = nearest_images(vectors, bonds.vectors, frame.cell, frame.periodic) - bonds.vectors
-        flexes[bonds.first[np.abs(change @ axes[2]) > _STILL]] = True
-    rises = np.abs((frames[-1].positions - frames[0].positions)[atoms] @ axes[2]) > _STILL
-    carriers = ~flexes[atoms] & rises
+        moved = nearest_images(frame.positions, frames[0].positions, frame.cell, frame.periodic) - frames[0].positions
+        rises = moved @ axes[2]
+        flexes[bonds.first[np.abs(rises[bonds.second] - rises[bonds.first]) > _STILL]] = True
+    carriers = ~flexes[atoms] & (np.abs(rises[atoms]) > _STILL)
     carriers &= carriers.sum() >= MIN_ATOMS
     return Lattice(atoms, np.searchsorted(atoms, [bonds.first, bonds.second]), axes, bool(flexes.any()), carriers)
 
@@ -112,6 +114,8 @@ def _choose(sheets: list[Lattice], frame: Snapshot, number: int | None) -> Latti
             f"{place}: {len(sheet.atoms)} atoms at a height of {_height(sheet, frame):.1f} Å"
             for place, sheet in enumerate(sheets[:6], 1)
         )
+        if not frame.cell.any():
+            listed += "; they may be parts of one, which the edges of a box cut, but the file gives no box"
         raise ValueError(
             f"it holds {len(sheets)} sheet{'s' if len(sheets) > 1 else ''} ({listed}). "
             "Dump the group of one, or give `predict vacancies` its number with --sheet or its atom types with --types"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,20 @@ MAX_BYTES = 256 * 2**20
 MAX_PIXELS_PER_SIDE = 2000
 PIXEL_RANGE = (0.1, 2.0)
 _COLUMNS = ("x", "y", "msd")
-_ANGSTROMS = {"nm": 10.0, "pm": 0.01, "um": 1e4, "µm": 1e4, "μm": 1e4, "m": 1e10, "bohr": 0.529177}
-_UNIT = r"(?:\s*[(\[][^)\]]*[)\]]|_\S*| ?/ ?\S+)?"
+_ANGSTROMS = {
+    "a|aa|ang|angs|angstroe?ms?": 1.0,
+    "nm|nanomet(er|re)s?": 10.0,
+    "pm|picomet(er|re)s?": 0.01,
+    "[uμ]m|microns?|micromet(er|re)s?": 1e4,
+    "mm": 1e7,
+    "cm": 1e8,
+    "m|met(er|re)s?": 1e10,
+    "bohrs?|a0|au|atomic": 0.529177,
+}
+_NO_UNIT = {"in", "unit", "units", "pos", "position", "coord", "coordinate", "axis", "tip", "probe", "grid"}
+_UNIT = r"(?:[\s_/(\[-].*)?"
+_SMALLEST_SHEET = 15.0
+"""In Å. The same numbers, taken for nm, would be an ordinary map."""
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -36,8 +49,25 @@ def _split(line: str, separator: str) -> list[str]:
     ]
 
 
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[int], list[float]]:
-    """The header's line, the separator, and the place and length unit of each column."""
+def _unit(path: Path, name: str, text: str) -> float | None:
+    """The Å in the unit that `text` names for a column, or None if it names none."""
+    plain = "".join(each for each in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(each))
+    words = [word for word in re.findall(r"[^\W_]+", plain.replace(".", "")) if word not in _NO_UNIT]
+    if not words:
+        return None
+    if re.fullmatch(r"[^\x00-\x7f]", "".join(words)):
+        return 1.0  # The one unit that is a single letter beyond ASCII is Å, here in a misjudged encoding.
+    for spellings, angstroms in _ANGSTROMS.items():
+        if re.fullmatch(spellings, " ".join(words)):
+            return angstroms
+    raise InputError(
+        f"{path}: {text.strip()[:40]!r} is no unit of length that is known for {name}. "
+        f"Write `{name} (A)`, `{name} (nm)`, `{name} (pm)` or `{name} (bohr)`"
+    )
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[int], list[str]]:
+    """The header's line, the separator, the place of each column, and what follows the names x and y."""
     for index, line in enumerate(lines[:200]):
         for separator in ",;\t| ":
             cells = _split(line[:2000].lstrip("#% ").lower(), separator)
@@ -51,9 +81,8 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[int], list[flo
             ):
                 if twice := [name for name, found in zip(_COLUMNS, places, strict=True) if len(found) > 1]:
                     raise InputError(f"{path}, line {index + 1}: two columns could be {twice[0]}; keep one")
-                units = [re.sub(r"^\w\W*_?|\W+$", "", cells[found[0]]) for found in places[:2]]
-                return index, separator, [found[0] for found in places], [_ANGSTROMS.get(unit, 1.0) for unit in units]
-    raise InputError(f"{path}: no header line names the columns x, y and msd, and it is not a LAMMPS text dump")
+                return index, separator, [found[0] for found in places], [cells[found[0]][1:] for found in places[:2]]
+    raise InputError(f"{path}: no header line names the columns x, y and msd, and it is not a LAMMPS dump")
 
 
 def _is_row(lines: list[str], cells: int) -> bool:
@@ -62,7 +91,8 @@ def _is_row(lines: list[str], cells: int) -> bool:
     return len(row) == cells and any(re.fullmatch(r"[-+.,\deE]+", cell) for cell in row)
 
 
-def _table(path: Path) -> Array:
+def _table(path: Path) -> tuple[Array, bool]:
+    """Rows of x, y (Å) and msd, and whether the file names their unit."""
     lines = read_lines(path, MAX_BYTES)
     start, separator, places, units = _header(path, lines)
     width, rows = len(_split(lines[start].lstrip("#% "), separator)), []
@@ -78,22 +108,30 @@ def _table(path: Path) -> Array:
         try:
             rows.append((number(x), number(y), math.nan if msd.lower() in _BLANKS else number(msd)))
         except ValueError:
-            raise InputError(f"{path}, line {place}: x, y and msd should be numbers, not {line[:60]!r}") from None
-    return np.array(rows).reshape(-1, 3) * [*units, 1]
+            if rows or any(units) or re.search(r"\b\d", x + " " + y):
+                raise InputError(f"{path}, line {place}: x, y and msd should be numbers, not {line[:60]!r}") from None
+            units = [x, y]  # A row of units under the names, as Origin writes it.
+    along_x, along_y = (_unit(path, name, text) for name, text in zip("xy", units, strict=True))
+    # A unit that is named once stands for both axes.
+    scales = [along_x or along_y or 1.0, along_y or along_x or 1.0, 1.0]
+    return np.array(rows).reshape(-1, 3) * scales, bool(along_x or along_y)
 
 
 def _axis(path: Path, name: str, values: Array) -> tuple[Array, NDArray[np.intp]]:
-    """The grid along one axis, and each row's index on it. Coordinates may be rounded."""
+    """The grid along one axis, and each row's index on it. Coordinates may be rounded, and scan lines missing."""
     ordered = np.unique(values)
     steps = np.diff(ordered)
-    lines = 1 + np.count_nonzero(steps > steps.max(initial=0) / 4)
+    # The smallest map has seven steps. Far smaller ones are rounding within a line, and larger ones skip lines.
+    starts = ordered[1:][steps > np.sort(steps)[-7:].min(initial=np.inf) / 4]
+    steps = np.diff(starts, prepend=ordered[:1])
+    lines = 1 + int(np.rint(steps / np.median(steps)).sum()) if len(steps) >= 7 else 1 + len(steps)
     if not 8 <= lines <= MAX_PIXELS_PER_SIDE:
         raise InputError(f"{path}: the map has {lines} values of {name}; it needs from 8 to {MAX_PIXELS_PER_SIDE}")
     grid, pixel = np.linspace(ordered[0], ordered[-1], lines, retstep=True)
     index = np.rint((values - grid[0]) / pixel).astype(int)
     if np.abs(values - grid[index]).max() > 0.15 * pixel:
         raise InputError(f"{path}: the values of {name} are not evenly spaced; a probe map is a regular grid")
-    if not PIXEL_RANGE[0] <= pixel <= PIXEL_RANGE[1]:
+    if not PIXEL_RANGE[0] <= round(pixel, 3) <= PIXEL_RANGE[1]:
         raise InputError(
             f"{path}: pixels are {pixel:.3g} Å along {name}, outside {PIXEL_RANGE[0]} to {PIXEL_RANGE[1]}. "
             f"Give lengths in Å, or name the unit, as in `{name} (nm)`"
@@ -103,10 +141,12 @@ def _axis(path: Path, name: str, values: Array) -> tuple[Array, NDArray[np.intp]
 
 def read_map(path: Path, width: float) -> ProbeMap:
     """A table of x, y and msd, in any row order. A pixel without a value counts as not measured."""
-    table = _table(path)
+    table, has_unit = _table(path)
     if not np.isfinite(table[:, :2]).all() or np.isinf(table[:, 2]).any():
         raise InputError(f"{path}: a value is infinite, or a coordinate is missing")
     (x, i), (y, j) = _axis(path, "x", table[:, 0]), _axis(path, "y", table[:, 1])
+    if not has_unit and all(10 * (a[1] - a[0]) < 1.01 * PIXEL_RANGE[1] and np.ptp(a) < _SMALLEST_SHEET for a in (x, y)):
+        raise InputError(f"{path}: the map is only {np.ptp(x):.3g} wide. Name its unit, as in `x (nm)` or `x (A)`")
     msd = np.full((len(x), len(y)), np.nan)
     msd[i, j] = table[:, 2]
     if (clash := ~np.isclose(msd[i, j], table[:, 2], rtol=1e-9, atol=0, equal_nan=True)).any():

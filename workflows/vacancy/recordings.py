@@ -111,22 +111,21 @@ def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> R
             + (hint if last.time_ps is None else "")
         )
     # What holds a sheet may not be in the dump. It shows in atoms that are stiller than the sheet's centre.
-    view = int(np.quantile(both["energy"].reshape(2, -1), 0.01, axis=1).argmin())
+    in_frame, free = np.quantile(both["energy"].reshape(2, -1), 0.01, axis=1)
+    view = 0 if in_frame <= free / 2 else 1
     positions, energy, step = (np.split(both[name], 2)[view] for name in ("positions", "energy", "step"))
     frozen = step <= 1e-4 * np.quantile(step, 0.99)
     if (~frozen).sum() < MIN_ATOMS:
         raise ValueError("the atoms do not move out of the plane")
     # An atom that has come off flies far, and would drown the map.
     moving = ~frozen & (energy < max(4.0, 50 * np.median(energy[~frozen])))
-    cell = (follower.cells / follower.frames)[first.periodic] @ sheet.axes.T
-    endless = gather(follower.start, first.cell[first.periodic])[1]
-    if (np.abs(cell[endless, 2]) > 0.5).any() or endless.sum() > 2:
-        raise ValueError("the sheet lies askew across the periodic box, or fills its height")
-    cell = cell[endless, :2]
+    cell = (follower.cells / follower.frames)[first.periodic][follower.endless] @ sheet.axes[:2].T
     bonds = positions[sheet.bonds[1]] - positions[sheet.bonds[0]]
     lengths = np.linalg.norm(bonds - np.rint(bonds @ np.linalg.pinv(cell)) @ cell, axis=1)
     if np.mean((lengths < BOND_RANGE[0] - 0.1) | (lengths > BOND_RANGE[1])) > 0.05:
-        raise ValueError("the sheet turns, folds or comes apart during the run; give a stretch in which it stays put")
+        raise ValueError(
+            "the sheet folds or comes apart during the run; give a stretch in which it stays whole and flat"
+        )
     gathered, endless = gather(positions[moving], cell)
     if np.ptp(gathered, axis=0).max() > MAX_SPAN:
         raise ValueError(f"the sheet is wider than the limit of {MAX_SPAN:g} Å")
