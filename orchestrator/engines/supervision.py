@@ -126,7 +126,7 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
     def start_over(self) -> None:
         """Forget the checkpoint."""
         for path in self.files(self.carried):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     def setup(self, directory: str = "./") -> None:
         """Take over the checkpoint and the corrections of the latest earlier attempt."""

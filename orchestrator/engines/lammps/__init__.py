@@ -1,7 +1,8 @@
 """LAMMPS: a `Lammps` calculation and its `Trajectory`, or a user's own `LammpsScript` and its `ScriptRun`."""
 
-from orchestrator.engines.lammps.inputs import AIREBO, Lammps, Potential, Stage
+from orchestrator.engines.lammps.calculation import Lammps, Stage
 from orchestrator.engines.lammps.outputs import Trajectory
+from orchestrator.engines.lammps.potentials import AIREBO, Potential
 from orchestrator.engines.lammps.script.calculation import LammpsScript
 from orchestrator.engines.lammps.script.finished import ScriptRun
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +10,13 @@ import numpy as np
 from orchestrator.engines.lammps.outputs import frames_are_whole, highest_temperature
 from orchestrator.engines.supervision import EngineJob, Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
+from orchestrator.formats.frames import text_frames
 
 if TYPE_CHECKING:
     from orchestrator.engines.lammps.job import LammpsJob  # noqa: F401
 
-_UNSTABLE = "Lost atoms|Non-numeric|Out of range|Too many neighbor bins|Domain too large|unstable"
+UNSTABLE = "Lost atoms|Non-numeric|Out of range|Too many neighbor bins|Domain too large|unstable"
+OVERFLOW = "Neighbor list overflow"
 _MAX_HALVINGS = 3
 
 
@@ -27,7 +28,7 @@ class BlowUp(Handler["LammpsJob"]):
 
     def found(self) -> str | None:
         """LAMMPS can run on, and exit 0, at any temperature."""
-        if (error := self.job.error()) and re.search(_UNSTABLE, error):
+        if (error := self.job.error()) and re.search(UNSTABLE, error):
             return error
         hottest = highest_temperature(self.job.output())
         return f"the temperature reached {hottest:.3g} K" if hottest > self.job.calculation.max_temperature_k else None
@@ -50,18 +51,12 @@ class NeighbourOverflow(Handler[EngineJob[Any]]):
     def found(self) -> str | None:
         """LAMMPS says so."""
         error = self.job.error()
-        return error if error and "Neighbor list overflow" in error else None
+        return error if error and OVERFLOW in error else None
 
     def fix(self) -> str:
         """LAMMPS's default is 2,000."""
         limit = self.job.controls["max_neighbours"] = 4 * self.job.controls.get("max_neighbours", 2000)
         return f"raised the limit to {limit} neighbours"
-
-
-def neighbour_limit(controls: Mapping[str, Any]) -> list[str]:
-    """The command that raises the limit, once NeighbourOverflow has asked for it."""
-    limit = controls.get("max_neighbours")
-    return [f"neigh_modify one {limit} page {50 * limit}"] if limit else []
 
 
 class DetachedAtoms(Handler["LammpsJob"]):
@@ -76,17 +71,24 @@ class DetachedAtoms(Handler["LammpsJob"]):
         calculation, path = self.job.calculation, self.job.folder / "snapshot.dump"
         if calculation.bond_cutoff is None or not path.exists() or path.stat().st_mtime_ns == self._checked:
             return None
+        from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
         from scipy.spatial import KDTree
 
         self._checked = path.stat().st_mtime_ns
-        lines = path.read_text().splitlines()
-        low, high = np.loadtxt(lines[5:8]).T
-        table = np.loadtxt(lines[9:], ndmin=2)
-        box = high - low + np.where(calculation.atoms.pbc, 0, 100)
-        tree = KDTree((table[:, 1:] - low) % box % box, boxsize=box)
-        bonds = tree.sparse_distance_matrix(tree, calculation.bond_cutoff, output_type="coo_matrix")
-        piece = connected_components(bonds)[1]
+        frame = next(text_frames(path))
+        table = frame.column("id", *"xyz")
+        # Each atom within the cutoff of a periodic face has an image beyond the opposite one.
+        inverse = np.linalg.inv(frame.cell)
+        fractions, owners = (table[:, 1:] - frame.origin) @ inverse, np.arange(len(table))
+        for axis in np.flatnonzero(frame.periodic):
+            fractions[:, axis] %= 1
+            near = fractions[:, axis] < calculation.bond_cutoff * np.linalg.norm(inverse[:, axis])
+            fractions = np.vstack([fractions, fractions[near] + np.eye(3)[axis]])
+            owners = np.append(owners, owners[near])
+        pairs = owners[KDTree(fractions @ frame.cell).query_pairs(calculation.bond_cutoff, output_type="ndarray")]
+        bonds = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(table), len(table)))
+        piece = connected_components(bonds, directed=False)[1]
         loose = table[piece != np.bincount(piece).argmax(), 0].astype(int) - 1
         self._loose = [index for index in loose.tolist() if calculation.mobile[index]]
         return f"{len(self._loose)} of {len(table)} atoms came off" if self._loose else None

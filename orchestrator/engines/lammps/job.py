@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import json
+import os
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.lammps import inputs, outputs
-from orchestrator.engines.lammps.handlers import HANDLERS
+from orchestrator.engines.lammps import datafile, inputs, outputs, trial
+from orchestrator.engines.lammps.calculation import Lammps
+from orchestrator.engines.lammps.handlers import HANDLERS, OVERFLOW, UNSTABLE
+from orchestrator.engines.lammps.script.sources import as_glob
 from orchestrator.engines.lammps.validators import VALIDATORS
 from orchestrator.engines.supervision import EngineJob
+from orchestrator.host.site import Site
 
 
-class LammpsJob(EngineJob[inputs.Lammps]):
+def _patterns(names: Iterable[str]) -> list[str]:
+    return [as_glob(re.sub(r"\$(\{.*?\}|\(.*\)|.)", "*", name)) for name in set(names) - {os.devnull}]
+
+
+class LammpsJob(EngineJob[Lammps]):
     """Controls: `timestep_fs`, `removed_atoms`, and `max_neighbours` once it has been raised."""
 
-    # The checkpoint is copied first, so the frames that follow reach at least as far.
-    carried = ("checkpoint.*", "frames.*.bin", "values.txt")
     scratch = ("checkpoint.*", "frames.*.bin", "snapshot.dump", outputs.EXPECTED)
+
+    def __init__(self, calculation: Lammps, attempt: Attempt) -> None:
+        super().__init__(calculation, attempt, {"timestep_fs": calculation.timestep_fs, "removed_atoms": []})
+        # The checkpoint is copied first, so the files that follow reach at least as far.
+        self.carried = ("checkpoint.*", "frames.*.bin", "values.txt", *_patterns(calculation.writes))
 
     def checkpoint(self) -> int | None:
         """The step of the latest restart file."""
@@ -28,14 +41,26 @@ class LammpsJob(EngineJob[inputs.Lammps]):
     def write_inputs(self) -> list[str]:
         """A site's potential is copied in, so that no user's path enters the script."""
         calculation = self.calculation
-        if potential := calculation.potential_file(self.attempt.site):
-            self.stage(potential, potential.name)
+        for path in filter(None, [calculation.potential_file(self.attempt.site), *calculation.potential.files]):
+            self.stage(path, path.name)
+        self._drop_unfinished_files()
         (self.folder / "snapshot.dump").unlink(missing_ok=True)
         (self.folder / "structure.data").write_text(inputs.data_file(calculation))
-        script = inputs.script(calculation, self.controls, self.checkpoint() or 0, potential is not None)
+        script = inputs.script(
+            calculation, self.controls, self.checkpoint() or 0, not calculation.uses_kim(self.attempt.site)
+        )
         (self.folder / "in.lammps").write_text(script)
         self._write_expected_steps()
-        return ["-in", "in.lammps", "-log", "none", "-nocite", "-nonbuf"]
+        return ["-in", "in.lammps", "-log", "none", "-nocite", *calculation.options(self.attempt.site, "-nonbuf")]
+
+    def _drop_unfinished_files(self) -> None:
+        """Those of stages that are to run again, which might append to them."""
+        step, unbroken = self.checkpoint(), inputs.unbroken_steps(self.calculation, self.controls["timestep_fs"])
+        if step is None or step in unbroken:
+            self.start_over()
+        elif step < unbroken.start:
+            for path in self.files(_patterns(name for stage in self.calculation.stages for name in stage.writes)):
+                path.unlink(missing_ok=True)
 
     def error(self) -> str | None:
         """The ERROR line."""
@@ -52,13 +77,20 @@ class LammpsJob(EngineJob[inputs.Lammps]):
     def postprocess(self, directory: str = "./") -> None:
         """The trajectory takes the place of the dumps."""
         atoms = np.setdiff1d(np.flatnonzero(self.calculation.mobile), self.controls["removed_atoms"])
-        outputs.merge_frames(self.folder, atoms)
+        rotation = datafile.box(self.calculation.atoms, self.calculation.atoms.pbc)[1]
+        outputs.merge_frames(self.folder, atoms, rotation)
         super().postprocess(directory)
 
 
-def run(calculation: inputs.Lammps, attempt: Attempt) -> dict[str, Any]:
+def refusal(calculation: Lammps, site: Site) -> str | None:
+    """LAMMPS's words, if it does not accept the input. Failures that a correction can mend do not count."""
+    error = trial.refusal(lambda attempt: LammpsJob(calculation, attempt), site, has_one_way=True)
+    return None if error and re.search(f"{UNSTABLE}|{OVERFLOW}", error) else error
+
+
+def run(calculation: Lammps, attempt: Attempt) -> dict[str, Any]:
     """The result holds the stages' reports, the time step used and any atoms taken out."""
-    job = LammpsJob(calculation, attempt, {"timestep_fs": calculation.timestep_fs, "removed_atoms": []})
+    job = LammpsJob(calculation, attempt)
     job.supervise(HANDLERS, VALIDATORS)
     return {
         "atoms": len(calculation.atoms) - len(job.controls["removed_atoms"]),

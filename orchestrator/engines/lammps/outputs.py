@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.formats.frames import Frame, binary_frames
+
 TRAJECTORY = "trajectory.npy"
 SAMPLED = "sampled.npy"
+CELLS = "cells.npy"
 EXPECTED = "frames.json"
 """The `range` of the steps that the trajectory should hold."""
 _THERMO_ROW = re.compile(r"^ *\d+((?: +\S+){4}) *$", re.MULTILINE)
@@ -27,48 +30,30 @@ class Trajectory:
     """(frames, atoms, 3) in Å, unwrapped, and mapped from disk."""
     atoms: NDArray[np.int32]
     """(atoms,) the index of each in the calculation's structure."""
+    cells: NDArray[np.float64] | None = None
+    """(frames, 3, 3) in Å, one vector on each row, and zero if it is not periodic. Runs of release 0.2.0 have none."""
 
     @classmethod
     def read(cls, folder: Path) -> Trajectory:
         """The trajectory in a job's folder."""
-        return cls(np.load(folder / TRAJECTORY, mmap_mode="r"), np.load(folder / SAMPLED))
-
-
-def binary_frames(path: Path) -> Iterator[tuple[int, NDArray[np.float64]]]:
-    """The step and the values (atoms, columns) of each whole frame of a binary `dump custom`.
-
-    The layout is that of DumpCustom::header_binary, revision 2, for a rectangular box.
-    """
-    with path.open("rb") as file:
-
-        def take(layout: str) -> tuple[int, ...]:
-            return struct.unpack("=" + layout, file.read(struct.calcsize("=" + layout)))
-
         try:
-            while True:
-                file.seek(-take("q")[0] + 8, 1)  # The format's name, byte order and revision.
-                step, atoms, *_, columns, units = take("qqi6i6dii")
-                file.seek(units, 1)
-                file.seek(8 * take("b")[0], 1)  # The time, if it is there.
-                file.seek(take("i")[0], 1)  # The names of the columns.
-                values = b"".join(file.read(8 * take("i")[0]) for _ in range(take("i")[0]))
-                if len(values) < 8 * atoms * columns:
-                    return
-                yield step, np.frombuffer(values).reshape(atoms, columns)
-        except struct.error:
-            return
+            positions = np.load(folder / TRAJECTORY, mmap_mode="r")
+        except OSError:  # Some cluster file systems cannot map a file.
+            positions = np.load(folder / TRAJECTORY)
+        return cls(positions, np.load(folder / SAMPLED), np.load(folder / CELLS) if (folder / CELLS).exists() else None)
 
 
 def _expected_steps(folder: Path) -> range:
     return range(*json.loads((folder / EXPECTED).read_text())) if (folder / EXPECTED).exists() else range(0)
 
 
-def _sampled_frames(folder: Path, steps: range) -> Iterator[tuple[int, NDArray[np.float64]]]:
+def _sampled_frames(folder: Path, steps: range) -> Iterator[tuple[int, Frame]]:
     """From the dumps of all restarts. Of a step that comes twice, the later is the one that the run went on from."""
     for path in sorted(folder.glob("frames.*.bin"), key=lambda path: int(path.suffixes[0][1:])):
-        for step, values in binary_frames(path):
-            if step in steps and np.isfinite(values).all():
-                yield step, values
+        with contextlib.suppress(EOFError, ValueError):  # A run that was stopped leaves its last frame cut off.
+            for frame in binary_frames(path):
+                if frame.step is not None and frame.step in steps and np.isfinite(frame.rows).all():
+                    yield frame.step, frame
 
 
 def frames_are_whole(folder: Path) -> bool:
@@ -77,19 +62,22 @@ def frames_are_whole(folder: Path) -> bool:
     return len({step for step, _ in _sampled_frames(folder, steps)}) == len(steps)
 
 
-def merge_frames(folder: Path, atoms: NDArray[np.intp]) -> None:
-    """Join the dumps into one trajectory, if a stage sampled one."""
+def merge_frames(folder: Path, atoms: NDArray[np.intp], rotation: NDArray[np.float64]) -> None:
+    """Join the dumps into one trajectory, if a stage sampled one. `rotation` had turned ASE's axes into LAMMPS's."""
     if not (folder / EXPECTED).exists():
         return
     steps = _expected_steps(folder)
+    cells = np.zeros((len(steps), 3, 3))
     # Plain writes, since some cluster file systems cannot map a file.
     with (folder / TRAJECTORY).open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (len(steps), len(atoms), 3)}
         np.lib.format.write_array_header_1_0(file, header)
         start = file.tell()
-        for step, values in _sampled_frames(folder, steps):
+        for step, frame in _sampled_frames(folder, steps):
             file.seek(start + 12 * len(atoms) * steps.index(step))
-            file.write(values.astype("<f4").tobytes())
+            file.write((frame.column("xu", "yu", "zu") @ rotation.T).astype("<f4").tobytes())
+            cells[steps.index(step)] = frame.cell * frame.periodic[:, None] @ rotation.T
+    np.save(folder / CELLS, cells)
     np.save(folder / SAMPLED, atoms.astype(np.int32))
 
 

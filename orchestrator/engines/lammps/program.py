@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+import re
+
 from orchestrator.engines.calculation import ExternalCalculation
 from orchestrator.host.site import Site
 
 START_SECONDS = 0.15
+_MICROSECONDS_PER_ATOM_STEP = {
+    r"snap|mliap|pace|hdnnp": 100.0,
+    r"reax|comb": 30.0,
+    r"meam|bop": 10.0,
+    r"rebo|/long|/msm": 4.5,
+    r"eam|tersoff|sw|adp|vashishta|coul": 1.0,
+    r"": 0.3,
+}
+
+
+def seconds_per_atom_step(pair_style: str) -> float:
+    """A rough cost on one core. Plans scale it by the timings measured in the workspace."""
+    return 1e-6 * next(cost for pattern, cost in _MICROSECONDS_PER_ATOM_STEP.items() if re.search(pattern, pair_style))
 
 
 class LammpsProgram(ExternalCalculation):

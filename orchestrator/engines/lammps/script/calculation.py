@@ -163,7 +163,7 @@ class LammpsScript(LammpsProgram):
 
     def check(self, site: Site) -> None:
         """Let LAMMPS read the script, with its runs skipped."""
-        from orchestrator.engines.lammps.script.trial import refusal
+        from orchestrator.engines.lammps.script.job import refusal
 
         self.refuse_unusable(self.scan())
         if error := refusal(self, site):

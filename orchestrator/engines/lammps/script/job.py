@@ -13,17 +13,19 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.lammps import handlers, outputs, thermo
+from orchestrator.engines.lammps import handlers, inputs, outputs, thermo, trial
 from orchestrator.engines.lammps.script import finished, folder, system
 from orchestrator.engines.lammps.script.sources import UsersFolder
 from orchestrator.engines.supervision import OUTPUT, Check, EngineJob, Handler, Stalled, output_in
 from orchestrator.errors import CalculationError, InputError
 from orchestrator.host.files import file_hash, stamp
+from orchestrator.host.site import Site
 
 if TYPE_CHECKING:
     from orchestrator.engines.lammps.script.calculation import LammpsScript
 
 _END_OF_RESTART = b"LammpS RestartT\0"
+_MAX_TRIAL_BYTES = 200 * 2**20
 _OURS = ("corrections.json", "custodian.json")
 
 
@@ -93,7 +95,7 @@ class ScriptJob(EngineJob["LammpsScript"]):
             data = self.work / system.data_files(self.scan)[0]
             data.parent.mkdir(parents=True, exist_ok=True)
             data.write_text(system.data_for(self.scan, calculation.atoms))
-        before = handlers.neighbour_limit(self.controls)
+        before = inputs.neighbour_limit(self.controls)
         (self.work / folder.DRIVER).write_text(folder.driver(self.work, calculation.main, self.scan, values, before))
         return ["-in", folder.DRIVER]
 
@@ -162,6 +164,16 @@ class Ended(Check):
     def applies(self, folder: Path) -> bool:
         """True if it did not."""
         return "\nTotal wall time:" not in output_in(folder)
+
+
+def refusal(calculation: LammpsScript, site: Site) -> str | None:
+    """LAMMPS's words, if the script is sure to fail."""
+    scan = calculation.scan()
+    # Other programs that it starts could do harm if they ran twice.
+    if scan.ledger.doubts or sum(path.stat().st_size for path in calculation.files.values()) > _MAX_TRIAL_BYTES:
+        return None
+    error = trial.refusal(lambda attempt: ScriptJob(calculation, attempt), site, scan.has_one_way)
+    return None if error and handlers.OVERFLOW in error else error
 
 
 def run(calculation: LammpsScript, attempt: Attempt) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from orchestrator.engines.calculation import Estimate
 from orchestrator.engines.lammps import datafile
-from orchestrator.engines.lammps.program import START_SECONDS
+from orchestrator.engines.lammps.program import START_SECONDS, seconds_per_atom_step
 from orchestrator.engines.lammps.script.language import UNKNOWN
 from orchestrator.engines.lammps.script.scan import Scan, Step
 from orchestrator.engines.lammps.script.sources import clean
@@ -27,14 +27,6 @@ SIZING = {"run", "minimize", "lattice", "region", "create_atoms", "replicate", "
 """The commands from which a job's cost is estimated, besides those that read files."""
 _ATOMS_IF_UNKNOWN = 1000
 _ATOMS_PER_CELL = {"sc": 1, "bcc": 2, "fcc": 4, "hcp": 4, "diamond": 8, "sq": 1, "sq2": 2, "hex": 2}
-_MICROSECONDS_PER_ATOM_STEP = {
-    r"snap|mliap|pace|hdnnp": 100.0,
-    r"reax|comb": 30.0,
-    r"meam|bop": 10.0,
-    r"rebo|/long|/msm": 4.5,
-    r"eam|tersoff|sw|adp|vashishta|coul": 1.0,
-    r"": 0.3,
-}
 _MASS_TOLERANCE_AMU = 0.015
 """Tight enough that a united atom, such as CH2 at 14.027, is not taken for an element."""
 
@@ -183,12 +175,12 @@ def _counts(scan: Scan, atoms: int | None) -> Iterator[tuple[list[str], float]]:
 def estimate(scan: Scan, atoms: int | None) -> Estimate:
     """Time goes with atoms times steps. A run whose length cannot be told counts for nothing."""
     seconds = longest_gap = dump_bytes = count = step = 0.0
-    price, restart_every = _price(""), math.inf
+    price, restart_every = seconds_per_atom_step(""), math.inf
     dumps: dict[str, float] = {}
     for (name, *words), count in _counts(scan, atoms):
         count = count if count > 0 else _ATOMS_IF_UNKNOWN
         if name == "pair_style":
-            price = _price(" ".join(words))
+            price = seconds_per_atom_step(" ".join(words))
         elif name == "dump" and len(words) > 4 and _number(words[3]) > 0:
             dumps[words[0]] = 9 * max(5, len(words) - 5) / _number(words[3])
         elif name == "undump":
@@ -207,8 +199,3 @@ def estimate(scan: Scan, atoms: int | None) -> Estimate:
                 dump_bytes += count * steps * sum(dumps.values())
     to_checkpoint = longest_gap if scan.resumes else seconds
     return Estimate(START_SECONDS + seconds, START_SECONDS + to_checkpoint, 30_000, 72 * count + dump_bytes)
-
-
-def _price(pair_style: str) -> float:
-    prices = _MICROSECONDS_PER_ATOM_STEP
-    return 1e-6 * next(price for pattern, price in prices.items() if re.search(pattern, pair_style))
