@@ -32,6 +32,7 @@ from orchestrator.host.site import Site
 CPU_SECONDS = 20
 CLOCKS = {"CPU", "T/CPU", "S/CPU", "CPULeft", "TimeoutLeft"}
 """Columns that differ between two runs by hand."""
+_ROW = re.compile(r"[-+.\de naif]+")
 _NETWORK = re.compile(
     r"^\s*(kim[ _]+query|geturl|message|server|mdi|fix\s+\S+\s+\S+\s+(ipi|imd|client/md|mdi\S*))\s", re.M
 )
@@ -70,11 +71,11 @@ def last_line(output: str) -> dict[str, float]:
         block = run.rpartition("- Step")[2]
         pairs = re.findall(r"(\S+) += *(\S+)", block.partition("\n")[2])
         return {"Step": float(block.split()[0]), **{key: float(value) for key, value in pairs}}
-    rows = [line.split() for line in run.splitlines()[1:] if line.endswith(" ")]
-    if not rows:
+    if run == before:
         return {}
-    values = next(row for row in reversed(rows) if len(row) == len(rows[0]) and re.match(r"-?(\d|nan|inf)", row[0]))
-    return dict(zip(rows[0], map(float, values), strict=True))
+    header, *lines = run.splitlines()[1:]
+    rows = [line for line in lines if len(line.split()) == len(header.split()) and _ROW.fullmatch(line)]
+    return dict(zip(header.split(), map(float, rows[-1].split()), strict=True))
 
 
 def through_the_class(path: Path, _workspace: Path) -> dict[str, Any]:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from orchestrator.engines.lammps.job import LammpsJob
 from orchestrator.engines.lammps.outputs import frames_are_whole, highest_temperature
 from orchestrator.engines.supervision import EngineJob, Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
 from orchestrator.formats.frames import text_frames
-
-if TYPE_CHECKING:
-    from orchestrator.engines.lammps.job import LammpsJob  # noqa: F401
 
 UNSTABLE = "Lost atoms|Non-numeric|Out of range|Too many neighbor bins|Domain too large|unstable"
 OVERFLOW = "Neighbor list overflow"
 _MAX_HALVINGS = 3
 
 
-class BlowUp(Handler["LammpsJob"]):
+class BlowUp(Handler[LammpsJob]):
     """Atoms are lost, or the temperature runs away: the time step is too long for this structure."""
 
     cause = "blow-up"
@@ -59,7 +57,7 @@ class NeighbourOverflow(Handler[EngineJob[Any]]):
         return f"raised the limit to {limit} neighbours"
 
 
-class DetachedAtoms(Handler["LammpsJob"]):
+class DetachedAtoms(Handler[LammpsJob]):
     """Atoms have come off the structure, as one does between neighbouring vacancies."""
 
     cause = "detached atoms"
@@ -102,7 +100,7 @@ class DetachedAtoms(Handler["LammpsJob"]):
         return f"started again without the atoms at indices {self._loose}"
 
 
-class BadCheckpoint(Handler["LammpsJob"]):
+class BadCheckpoint(Handler[LammpsJob]):
     """A node crashed before its restart file or its last frames had reached the disk."""
 
     cause = "bad checkpoint"

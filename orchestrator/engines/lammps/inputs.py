@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.lammps import datafile
+from orchestrator.engines.lammps import datafile, dynamics
+from orchestrator.engines.lammps.dynamics import Dynamics
 
-if TYPE_CHECKING:
-    from orchestrator.engines.lammps.calculation import Lammps
-
-ATOM_STEPS_PER_CHECKPOINT = 1_000_000
 _HOLD = "fix hold_fixed fixed setforce 0 0 0"
 
 
-def _kinds(calculation: Lammps) -> list[tuple[str, float]]:
+def _kinds(calculation: Dynamics) -> list[tuple[str, float]]:
     """The element and mass of each atom. Each isotope is an atom type."""
     return list(zip(calculation.atoms.get_chemical_symbols(), calculation.atoms.get_masses().tolist(), strict=True))
 
 
-def data_file(calculation: Lammps) -> str:
+def data_file(calculation: Dynamics) -> str:
     """The structure. An atom's ID is its index plus one."""
     kinds = _kinds(calculation)
     types = {kind: number for number, kind in enumerate(sorted(set(kinds)), 1)}
@@ -32,12 +29,12 @@ def data_file(calculation: Lammps) -> str:
     )
 
 
-def stage_ends(calculation: Lammps, timestep_fs: float) -> list[int]:
+def stage_ends(calculation: Dynamics, timestep_fs: float) -> list[int]:
     """The step at which each stage ends."""
     return np.cumsum([round(stage.duration_ps * 1e3 / timestep_fs) for stage in calculation.stages]).tolist()
 
 
-def unbroken_steps(calculation: Lammps, timestep_fs: float) -> range:
+def unbroken_steps(calculation: Dynamics, timestep_fs: float) -> range:
     """The steps from which a run cannot resume, since its own files are open."""
     stages, edges = calculation.unbroken_stages(), [0, *stage_ends(calculation, timestep_fs)]
     return range(edges[stages.start] + 1, edges[stages.stop])
@@ -54,7 +51,7 @@ def _group(name: str, members: NDArray[np.bool_]) -> list[str]:
     return [f"group {name} id {first + 1}:{last}" for first, last in edges]
 
 
-def script(calculation: Lammps, controls: Mapping[str, Any], from_step: int, own_potential: bool) -> str:
+def script(calculation: Dynamics, controls: Mapping[str, Any], from_step: int, own_potential: bool) -> str:
     """The input script, from the start or from the checkpoint at `from_step`."""
     potential, types, held = calculation.potential, sorted(set(_kinds(calculation))), calculation.fixed.any()
     species = [symbol for symbol, _ in types]
@@ -86,9 +83,9 @@ def script(calculation: Lammps, controls: Mapping[str, Any], from_step: int, own
     return "\n".join([*lines, 'print "Finished"', ""])
 
 
-def _stages(calculation: Lammps, timestep_fs: float, step: int) -> Iterator[str]:
+def _stages(calculation: Dynamics, timestep_fs: float, step: int) -> Iterator[str]:
     ends, unbroken = stage_ends(calculation, timestep_fs), unbroken_steps(calculation, timestep_fs)
-    chunk, saved = max(50, ATOM_STEPS_PER_CHECKPOINT // len(calculation.atoms)), step
+    chunk, saved = max(50, dynamics.ATOM_STEPS_PER_CHECKPOINT // len(calculation.atoms)), step
     for number, (stage, start, end) in enumerate(zip(calculation.stages, [0, *ends], ends, strict=False)):
         if end <= step:
             continue

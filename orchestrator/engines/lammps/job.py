@@ -6,30 +6,26 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.lammps import datafile, inputs, outputs, trial
-from orchestrator.engines.lammps.calculation import Lammps
-from orchestrator.engines.lammps.handlers import HANDLERS, OVERFLOW, UNSTABLE
-from orchestrator.engines.lammps.script.sources import as_glob
-from orchestrator.engines.lammps.validators import VALIDATORS
+from orchestrator.engines.lammps import datafile, inputs, outputs
+from orchestrator.engines.lammps.dynamics import Dynamics
+from orchestrator.engines.lammps.language import as_glob
 from orchestrator.engines.supervision import EngineJob
-from orchestrator.host.site import Site
 
 
 def _patterns(names: Iterable[str]) -> list[str]:
     return [as_glob(re.sub(r"\$(\{.*?\}|\(.*\)|.)", "*", name)) for name in set(names) - {os.devnull}]
 
 
-class LammpsJob(EngineJob[Lammps]):
+class LammpsJob(EngineJob[Dynamics]):
     """Controls: `timestep_fs`, `removed_atoms`, and `max_neighbours` once it has been raised."""
 
     scratch = ("checkpoint.*", "frames.*.bin", "snapshot.dump", outputs.EXPECTED)
 
-    def __init__(self, calculation: Lammps, attempt: Attempt) -> None:
+    def __init__(self, calculation: Dynamics, attempt: Attempt) -> None:
         super().__init__(calculation, attempt, {"timestep_fs": calculation.timestep_fs, "removed_atoms": []})
         # The checkpoint is copied first, so the files that follow reach at least as far.
         self.carried = ("checkpoint.*", "frames.*.bin", "values.txt", *_patterns(calculation.writes))
@@ -80,21 +76,3 @@ class LammpsJob(EngineJob[Lammps]):
         rotation = datafile.box(self.calculation.atoms, self.calculation.atoms.pbc)[1]
         outputs.merge_frames(self.folder, atoms, rotation)
         super().postprocess(directory)
-
-
-def refusal(calculation: Lammps, site: Site) -> str | None:
-    """LAMMPS's words, if it does not accept the input. Failures that a correction can mend do not count."""
-    error = trial.refusal(lambda attempt: LammpsJob(calculation, attempt), site, has_one_way=True)
-    return None if error and re.search(f"{UNSTABLE}|{OVERFLOW}", error) else error
-
-
-def run(calculation: Lammps, attempt: Attempt) -> dict[str, Any]:
-    """The result holds the stages' reports, the time step used and any atoms taken out."""
-    job = LammpsJob(calculation, attempt)
-    job.supervise(HANDLERS, VALIDATORS)
-    return {
-        "atoms": len(calculation.atoms) - len(job.controls["removed_atoms"]),
-        "timestep_fs": job.controls["timestep_fs"],
-        "removed_atoms": job.controls["removed_atoms"],
-        **outputs.reported_values(job.folder),
-    }

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 Table = dict[str, NDArray[np.float64]]
 _Rows = tuple[list[str], list[list[float]]]
 _STARTS = ("Per MPI rank memory allocation", "Memory usage per processor")
-_HEADER = re.compile(r"\s*([A-Za-z]\S*\s+)*[A-Za-z]\S* +$")
+_HEADER = re.compile(r"\s*([A-Za-z]\S*\s+)*[A-Za-z]\S* *$")
+_FULL_WIDTH = 10
 _BANNER = re.compile(r"-+ Step +(\d+) -+ CPU = *(\S+) \(sec\)")
 _PAIR = re.compile(r"(\S+) *= *(\S+)")
 _WHOLE_NUMBERS = {"Step", "Atoms", "Elapsed", "Elaplong", "Part", "Bonds", "Angles", "Diheds", "Impros"}
@@ -29,17 +30,21 @@ def _numbers(words: Iterable[str]) -> list[float] | None:
         return None
 
 
+def _is_padded(line: str) -> bool:
+    """LAMMPS pads its columns, unless a number fills one. That tells its rows from those of `print` and `fix print`."""
+    return line != " ".join(words := line.split()) or min(map(len, words)) >= _FULL_WIDTH
+
+
 def _one_line(lines: list[str]) -> _Rows:
-    """LAMMPS ends each column with a blank, which tells its rows from those of `print` and `fix print`."""
     names: list[str] = []
     rows: list[list[float]] = []
     padded = False
-    for line in lines:
+    for at, line in enumerate(lines):
         values = _numbers(line.split())
-        if values is None and not rows and _HEADER.match(line):
+        if values is None and not rows and _HEADER.match(line) and (at == 0 or _is_padded(line)):
             names = line.split()
-        elif values and len(values) == len(names) and (not rows or line.endswith(" ") == padded):
-            padded = line.endswith(" ")
+        elif values and len(values) == len(names) and (not padded or _is_padded(line)):
+            padded = padded or (not rows and _is_padded(line))
             rows.append(values)
     return names, rows
 

@@ -43,7 +43,7 @@ def test_a_run_leaves_a_whole_trajectory_of_the_mobile_atoms(tmp_path):
 
 
 def test_a_stopped_run_goes_on_from_its_checkpoint_to_the_same_trajectory(tmp_path, monkeypatch):
-    monkeypatch.setattr("orchestrator.engines.lammps.inputs.ATOM_STEPS_PER_CHECKPOINT", 112 * 120)
+    monkeypatch.setattr("orchestrator.engines.lammps.dynamics.ATOM_STEPS_PER_CHECKPOINT", 112 * 120)
     run(calculation(0.8), tmp_path / "calm/1")
     when(lambda: list(tmp_path.glob("cut/1/checkpoint.170")), process.stop_at_checkpoint.set)
     with pytest.raises(InterruptionError, match="checkpoint"):

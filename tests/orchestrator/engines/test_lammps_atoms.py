@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.lammps import AIREBO, Lammps, LammpsScript, Potential, Stage, Trajectory, inputs
+from orchestrator.engines.lammps import AIREBO, Lammps, LammpsScript, Potential, Stage, Trajectory, inputs, language
 from orchestrator.errors import InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
@@ -131,7 +131,7 @@ def test_no_atom_of_a_hexagonal_sheet_is_taken_for_detached(tmp_path):
 
 @pytest.mark.parametrize("stop_after", [5000, 20000])
 def test_a_file_that_a_stage_writes_is_kept_whole_through_a_restart(tmp_path, monkeypatch, stop_after):
-    monkeypatch.setattr(inputs, "ATOM_STEPS_PER_CHECKPOINT", 8 * 5000)
+    monkeypatch.setattr("orchestrator.engines.lammps.dynamics.ATOM_STEPS_PER_CHECKPOINT", 8 * 5000)
     writing = Stage(["all nve", "all ave/time 100 1 100 c_thermo_pe append pe.dat"], 20)
     calculation = Lammps(argon(), ARGON, 2.0, [Stage(["all nve"], 20), writing, Stage(["all nve"], 60)])
     when((tmp_path / f"1/checkpoint.{stop_after}").exists, process.stop_now.set)
@@ -196,8 +196,6 @@ def test_calculations_whose_inputs_differ_never_share_an_identity(choice):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(min_size=1, max_size=4))
 def test_a_value_that_is_accepted_is_one_word_to_lammps(value):
-    from orchestrator.engines.lammps.script import language
-
     try:
         LammpsScript("in", {}, {"x": value})
     except InputError:

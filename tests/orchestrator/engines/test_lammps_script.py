@@ -78,6 +78,13 @@ def test_columns_are_read_in_any_style(own, tmp_path, style):
     assert 0 < result["c_m[4]"] < result["Temp"] < 1.5
 
 
+def test_columns_that_fill_their_width_are_told_from_printed_lines(own, tmp_path):
+    columns = "variable a_name_that_is_long equal -step/3e7\nthermo_style custom v_a_name_that_is_long\nthermo 1\n"
+    run(script(own(MELT + columns + 'fix 2 all print 1 "7"\nrun 3')), tmp_path / "1")
+    (table,) = ScriptRun(tmp_path / "1").thermo
+    np.testing.assert_allclose(table["v_a_name_that_is_long"], -np.arange(4) / 3e7)
+
+
 @pytest.mark.parametrize(
     "definition",
     [
@@ -121,6 +128,8 @@ def test_an_equal_style_key_stays_one_and_may_be_changed_from_its_value(own, tmp
         ("shell cd /some/where", {}, "relative"),
         ("log engine.out", {}, "another name"),
         ("include in.test", {}, "nested"),
+        ("read_data ${start}", {}, "--vary start=VALUE"),
+        ("shell rm *.out", {}, "own files"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(own, text, values, message):
@@ -140,6 +149,7 @@ def test_bad_input_is_refused_with_its_cause(own, text, values, message):
         ),
         ('if "$(temp) > 1" then "jump hot.lmp" else "include cold.lmp"', ["hot.lmp", "cold.lmp"], []),
         ("read_restart r.*", ["r.100"], ["r.20", "r.txt"]),
+        ("write_restart r.5\nclear\nread_restart r.*", [], ["r.9"]),
         ("read_restart r.%", ["r.base", "r.0"], ["r.txt"]),
         ("rerun a.dump b.dump first 0 dump x", ["a.dump", "b.dump"], ["x"]),
         ("write_data mid.data\nclear\nread_data mid.data\nrestart 9 r\nread_restart r.*", [], ["mid.data", "r.9"]),
@@ -177,7 +187,7 @@ def test_files_that_other_files_name_are_found(own):
 
 def test_only_keys_that_can_change_the_files_say_so(own):
     path = own("variable g string $f\nread_data $g.data\nfix 1 all nvt temp $T $T 1", **{"1.data": ""})
-    assert LammpsScript.keys(path, {"f": "1", "T": "300", "other": "1", "Mesh.Cutoff": "1"}, Site()) == {
+    assert LammpsScript.keys(path, {"f": "1", "T": "300", "other": "200 Ry", "Mesh.Cutoff": "1"}, Site()) == {
         "f": True,
         "T": False,
     }

@@ -3,62 +3,33 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
-from orchestrator.engines.lammps import datafile
-from orchestrator.engines.lammps.program import LammpsProgram
+from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps.script import folder, system
-from orchestrator.engines.lammps.script.finished import FINAL
+from orchestrator.engines.lammps.script.inputs import KEY, VALUE, ScriptInput, check_values
 from orchestrator.engines.lammps.script.ledger import RESERVED
 from orchestrator.engines.lammps.script.scan import Scan
-from orchestrator.engines.lammps.script.sources import Stored, UsersFolder, as_glob, clean
+from orchestrator.engines.lammps.script.sources import UsersFolder, clean
 from orchestrator.errors import InputError
-from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
 
 if TYPE_CHECKING:
-    from ase import Atoms
-
-_KEY = re.compile(r"[A-Za-z0-9_]+")
-_VALUE = re.compile(r"[\w.+\-/:@=,%^*]{1,1000}")
-_estimates: dict[object, dict[tuple[str, ...], dict[tuple[str, ...], Estimate]]] = {}
-"""For each script: for each set of keys that its cost has been found to depend on, the estimates by their values."""
+    pass
 
 
-def _check_values(values: Mapping[str, str]) -> None:
-    for key, value in values.items():
-        if not _KEY.fullmatch(key):
-            raise InputError(f"{key!r} cannot be varied: a key has only letters, digits and _")
-        if not _VALUE.fullmatch(value):
-            raise InputError(
-                f"{key}={value!r}: a value is one word, of letters, digits and . + - / : @ = , % ^ * _, so that it "
-                "cannot become a command. Put longer text into files, and vary the name that the script includes"
-            )
-
-
-class LammpsScript(LammpsProgram):
-    """The script `main`, with `values` for its variables.
-
-    `files` are all that it reads, as `gather` finds them. `atoms` takes the place of the data file that it reads.
-    """
-
-    def __init__(
-        self, main: str, files: Mapping[str, Path], values: Mapping[str, str], atoms: Atoms | None = None
-    ) -> None:
-        _check_values(values)
-        self.main, self.files, self.values, self.atoms = main, files, values, atoms
+class LammpsScript(ScriptInput):
+    """A script that runs unchanged. `ScriptInput` describes the arguments."""
 
     @classmethod
     def _scan(
-        cls, path: Path, values: Mapping[str, str], site: Site, provided: Collection[str], any_data: bool = False
+        cls, path: Path, values: Mapping[str, str], site: Site, provided: Collection[str], lenient: bool = False
     ) -> Scan:
-        _check_values(values)
+        check_values(values)
         if not path.is_file():
             raise InputError(f"{path}: there is no such file")
         if re.search(r"[\"$*%\n]", path.name):
@@ -67,7 +38,7 @@ class LammpsScript(LammpsProgram):
         if own := cls.site_settings(site).potentials:
             potentials.append(own)
         here = path.absolute().parent
-        return Scan(path.name, UsersFolder(here, [here / each for each in potentials]), values, provided, any_data)
+        return Scan(path.name, UsersFolder(here, [here / each for each in potentials]), values, provided, lenient)
 
     @classmethod
     def gather(
@@ -114,52 +85,17 @@ class LammpsScript(LammpsProgram):
         provided: Collection[str] = (),
     ) -> dict[str, bool]:
         """Each key that the script uses, and whether its value can change which files are read."""
-        own = {key: value for key, value in values.items() if _KEY.fullmatch(key)}
-        scan = cls._scan(path, own, site, provided)
-        return {key: key in scan.deciding for key in own if key in scan.variables_used}
+        own = _usable(values)
+        # Without a value that is no good here, files may seem to be missing.
+        scan = cls._scan(path, own, site, provided, lenient=len(own) < len(values))
+        used = scan.variables_used
+        check_values({key: value for key, value in values.items() if key in used})
+        return {key: key in scan.deciding for key in own if key in used}
 
     @classmethod
     def data_file(cls, path: Path, values: Mapping[str, str], site: Site) -> str | None:
         """The name of the data file whose place `atoms` would take. It need not exist."""
-        own = {key: value for key, value in values.items() if _KEY.fullmatch(key)}
-        return next(iter(system.data_files(cls._scan(path, own, site, (), any_data=True))), None)
-
-    def scan(self) -> Scan:
-        """What the script will do."""
-        return Scan(self.main, Stored(self.files), self.values, any_data=self.atoms is not None)
-
-    def refuse_unusable(self, scan: Scan) -> None:
-        """Raise InputError if the values or the atoms cannot take effect."""
-        folder.renamed(scan)
-        if self.atoms is not None:
-            names = system.data_files(scan)
-            if not names or os.path.isabs(names[0]) or names[0].endswith((".gz", ".bz2", ".xz", ".zst")):
-                raise InputError(
-                    f"{self.main}: to be given a structure, it must `read_data` a file with a relative name, "
-                    "which is not compressed"
-                )
-            system.data_for(scan, self.atoms)
-
-    @property
-    def bulk_files(self) -> Sequence[str]:  # type: ignore[override]
-        """Its dumps, the restart files that it writes as it goes, and the final atoms."""
-        scan = self.scan()
-        commands = [step for step in scan.steps if step.words[0] in ("dump", "restart")]
-        return [FINAL, *dict.fromkeys(as_glob(folder.finished_name(name)) for step in commands for name in step.writes)]
-
-    def identity(self) -> dict[str, Any]:
-        """The content of every file, the values, and the atoms."""
-        identity: dict[str, Any] = {
-            "main": self.main,
-            "files": {name: file_hash(path) for name, path in self.files.items()},
-            "values": dict(self.values),
-        }
-        if (atoms := self.atoms) is not None:
-            types = (
-                hashlib.sha256(atoms.arrays["type"].astype("<i8").tobytes()).hexdigest() if atoms.has("type") else ""
-            )
-            identity["atoms"] = {"structure": structure_hash(atoms), "types": types, **datafile.digests(atoms)}
-        return identity
+        return next(iter(system.data_files(cls._scan(path, _usable(values), site, (), lenient=True))), None)
 
     def check(self, site: Site) -> None:
         """Let LAMMPS read the script, with its runs skipped."""
@@ -168,28 +104,6 @@ class LammpsScript(LammpsProgram):
         self.refuse_unusable(self.scan())
         if error := refusal(self, site):
             raise InputError(f"LAMMPS refuses {self.main}:\n{error}")
-
-    def structure(self) -> Atoms | None:
-        """The atoms that it was given, if any."""
-        return self.atoms
-
-    def final_structure(self, result: dict[str, Any]) -> Atoms | None:
-        """A result holds no atoms. `ScriptRun` reads them from the job's folder."""
-        return None
-
-    def estimate(self) -> Estimate:
-        """The script is followed again only for values that can change its cost."""
-        atoms = None if self.atoms is None else len(self.atoms)
-        script = (self.main, atoms, *self.values, *((name, file_hash(path)) for name, path in self.files.items()))
-        known = _estimates.setdefault(script, {})
-        for keys, by_values in known.items():
-            if found := by_values.get(tuple(self.values[key] for key in keys)):
-                return found
-        scan = self.scan()
-        sizing = (step.keys for step in scan.steps if step.words[0] in system.SIZING)
-        keys = tuple(sorted(scan.deciding.union(*sizing)))
-        known.setdefault(keys, {})[tuple(self.values[key] for key in keys)] = found = system.estimate(scan, atoms)
-        return found
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
@@ -208,3 +122,8 @@ def _check_names(files: Mapping[str, Path]) -> None:
             raise InputError(
                 f"{name} and {other} are different files only because of a link. Name one by its real path"
             )
+
+
+def _usable(values: Mapping[str, str]) -> dict[str, str]:
+    """The other keys of a sweep may be meant for another engine."""
+    return {key: value for key, value in values.items() if KEY.fullmatch(key) and VALUE.fullmatch(value)}

@@ -87,7 +87,8 @@ class ScriptRun:
         if self._final is None:
             raise InputError(
                 f"{self.folder}: it holds no final structure, since the script ends with `quit` or `clear`, runs "
-                "nothing, or the file was cleaned away. Pass on a file from `write_data` instead"
+                "nothing, has over a million atoms, or the file was cleaned away. "
+                "Pass on a file from `write_data` instead"
             )
         from ase.calculators.lammps import convert
 

@@ -8,10 +8,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.engines.lammps.script import language, system
+from orchestrator.engines.lammps import language
+from orchestrator.engines.lammps.script import system
 from orchestrator.engines.lammps.script.finished import FINAL, FINAL_COLUMNS
 from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.errors import InputError
+from orchestrator.formats.frames import MAX_ATOMS
 
 DRIVER = "hexworks.in"
 ABOVE = "hexworks.above"
@@ -71,7 +73,8 @@ def driver(work: Path, main: str, scan: Scan, values: Mapping[str, str], before:
         if any(step.words[:2] == ["shell", "cd"] for step in scan.steps):
             lines.append(f'shell cd """{work.absolute()}"""')
         charged = system.setting(scan, "atom_style", "atomic") in ("charge", "full")
-        lines.append(f"write_dump all custom {FINAL} {FINAL_COLUMNS}{' q' if charged else ''}")
+        columns = f"{FINAL_COLUMNS} q" if charged else FINAL_COLUMNS
+        lines.append(f'if "$(count(all)) <= {MAX_ATOMS}" then "write_dump all custom {FINAL} {columns}"')
     return "\n".join([*lines, ""])
 
 

@@ -8,21 +8,19 @@ import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import handlers, inputs, outputs, thermo, trial
 from orchestrator.engines.lammps.script import finished, folder, system
+from orchestrator.engines.lammps.script.inputs import ScriptInput
 from orchestrator.engines.lammps.script.sources import UsersFolder
 from orchestrator.engines.supervision import OUTPUT, Check, EngineJob, Handler, Stalled, output_in
 from orchestrator.errors import CalculationError, InputError
 from orchestrator.host.files import file_hash, stamp
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from orchestrator.engines.lammps.script.calculation import LammpsScript
 
 _END_OF_RESTART = b"LammpS RestartT\0"
 _MAX_TRIAL_BYTES = 200 * 2**20
@@ -35,10 +33,10 @@ def _is_whole(restart_file: Path) -> bool:
         return file.read() == _END_OF_RESTART
 
 
-class ScriptJob(EngineJob["LammpsScript"]):
+class ScriptJob(EngineJob[ScriptInput]):
     """Controls: `max_neighbours`, once it has been raised."""
 
-    def __init__(self, calculation: LammpsScript, attempt: Attempt) -> None:
+    def __init__(self, calculation: ScriptInput, attempt: Attempt) -> None:
         super().__init__(calculation, attempt, {})
         self.scan = calculation.scan()
         self.work = folder.working_folder(self.folder, self.scan, calculation.files)
@@ -166,7 +164,7 @@ class Ended(Check):
         return "\nTotal wall time:" not in output_in(folder)
 
 
-def refusal(calculation: LammpsScript, site: Site) -> str | None:
+def refusal(calculation: ScriptInput, site: Site) -> str | None:
     """LAMMPS's words, if the script is sure to fail."""
     scan = calculation.scan()
     # Other programs that it starts could do harm if they ran twice.
@@ -176,7 +174,7 @@ def refusal(calculation: LammpsScript, site: Site) -> str | None:
     return None if error and handlers.OVERFLOW in error else error
 
 
-def run(calculation: LammpsScript, attempt: Attempt) -> dict[str, Any]:
+def run(calculation: ScriptInput, attempt: Attempt) -> dict[str, Any]:
     """The result holds the last value of each thermo column."""
     try:
         job = ScriptJob(calculation, attempt)

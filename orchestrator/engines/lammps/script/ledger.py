@@ -6,16 +6,18 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
 
-from orchestrator.engines.lammps.script import mentions
-from orchestrator.engines.lammps.script.language import MAX_SCRIPT_BYTES, UNKNOWN, read_text
-from orchestrator.engines.lammps.script.mentions import Use
+from orchestrator.engines.lammps import mentions
+from orchestrator.engines.lammps.language import MAX_SCRIPT_BYTES, UNKNOWN, read_text
+from orchestrator.engines.lammps.mentions import Use
 from orchestrator.engines.lammps.script.sources import Sources, clean, is_pattern, matches
 from orchestrator.errors import InputError
 
 RESERVED = re.compile(r"engine(\.\d+)?\.out|(job|corrections|custodian)\.json|hexworks\..*")
+_FILE_NAME = re.compile(r"[\w./+-]*[A-Za-z][\w./+-]*")
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _HARMLESS = ("echo", "date", "sleep", "pwd", "hostname", "sync", "putenv")
 
@@ -60,7 +62,7 @@ class Ledger:
         place.certain = False
 
     def command(self, words: list[str], place: Place) -> bool:
-        """Enter the files of one command. Returns whether it reads any."""
+        """Enter the files of one command. Returns whether it may read any."""
         if words[0] == "shell":
             self._shell(" ".join(words[1:]), place)
             return True
@@ -70,7 +72,8 @@ class Ledger:
             self.doubt(place, f"`{words[0]}` asks a web service")
             return False
         found: dict[str, Path | None] = {}
-        for use, word in mentions.mentions(words):
+        named = list(mentions.mentions(words))
+        for use, word in named:
             found |= self.enter(use, word, place, newest=words[0] == "read_restart")
         if words[0] == "pair_coeff" and not found:
             found = self._potential_not_found(words, place)
@@ -78,7 +81,10 @@ class Ledger:
             self._pair_style = " ".join(words)
         if mentions.NAMES_MORE_FILES.search(self._pair_style if "pair" in words[0] else "".join(words[3:4])):
             self._follow(found, place)
-        return bool(found)
+        may_read = (
+            use is Use.READ or (use is not Use.WRITE and mentions.looks_like_a_file(word)) for use, word in named
+        )
+        return bool(found) or any(may_read)
 
     def enter(self, use: Use, word: str, place: Place, newest: bool = False) -> dict[str, Path | None]:
         """Enter one file, and return those that are read: None for one that is made or provided before then."""
@@ -88,7 +94,14 @@ class Ledger:
         elif use is Use.WRITE or (use is Use.EITHER and os.path.isabs(name)):
             self._write(name, place)
             return {}
-        elif name in self.provided or name in place.written or any(matches(each, name) for each in place.written):
+        elif (
+            name in self.provided
+            or name in place.written
+            or any(
+                matches(each, name) or (use is Use.READ and is_pattern(name) and matches(name, each))
+                for each in place.written
+            )
+        ):
             return {name: None}
         else:
             found = self._find(use, name, place)
@@ -127,7 +140,7 @@ class Ledger:
         for word in filter(mentions.looks_like_a_file, words[3:5]):
             if "python" in self._pair_style.split():
                 return self._module(word, place)
-            if place.certain and self.strict and UNKNOWN not in word:
+            if place.certain and self.strict and _FILE_NAME.fullmatch(word):
                 raise self.refusal(
                     f"{word} is not in the script's folder, in $LAMMPS_POTENTIALS, or in the folder that "
                     "env.lammps.potentials names in fw_config/my_fworker.yaml"
@@ -175,6 +188,8 @@ class Ledger:
             self._write(clean(f"{names[0]}/-", place.folder), place)
             place.folder = clean(names[0], place.folder)
         elif plain and program in ("mkdir", "rm", "rmdir", "touch"):
+            if program == "rm" and any(fnmatch(ours, name) for name in names for ours in ("engine.out", "hexworks.in")):
+                raise self.refusal(f"`shell {line}` would delete hexworks' own files. Name the files more closely")
             for name in names:
                 self.enter(Use.WRITE, name, place)
         elif plain and program in ("cp", "mv") and len(names) == 2 and not re.search(r"[*?[]| -\w*[rRa]", line):

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from orchestrator.engines.lammps.script import language
-from orchestrator.engines.lammps.script.language import UNKNOWN, Line
-from orchestrator.engines.lammps.script.ledger import Ledger, Place
-from orchestrator.engines.lammps.script.mentions import Use, mentions
+from orchestrator.engines.lammps import language
+from orchestrator.engines.lammps.language import UNKNOWN, Line
+from orchestrator.engines.lammps.mentions import Use
+from orchestrator.engines.lammps.script.ledger import Ledger
 from orchestrator.engines.lammps.script.sources import Sources, clean, matches
 from orchestrator.engines.lammps.script.variables import LISTS, Variable, Variables
+from orchestrator.engines.lammps.script.ways import Frame, Step, Way, at_label
+from orchestrator.errors import InputError
 
 MAX_COMMANDS = 1_000_000
 _MAX_INCLUDES = 15
@@ -24,50 +24,10 @@ _TURNS = {True: 1000, False: 30}
 """How often a loop is followed, on a certain way and on an uncertain one, before its counters are taken as unknown."""
 
 
-class Frame(NamedTuple):
-    """A file that is being read, or the commands that one of its lines holds."""
-
-    name: str
-    lines: tuple[Line, ...]
-    at: int = 0
-    inline: bool = False
-
-
-class Step(NamedTuple):
-    """A command that the run may execute."""
-
-    words: list[str]
-    keys: frozenset[str]
-    """The varied keys that went into it."""
-    folder: str
-    first_way: bool
-    """Whether it lies on the first way through the script that was followed."""
-
-    @property
-    def writes(self) -> list[str]:
-        """The files that it writes."""
-        return [clean(word, self.folder) for use, word in mentions(self.words) if use is Use.WRITE]
-
-
-@dataclass
-class _Way:
-    frames: list[Frame]
-    variables: Variables
-    place: Place = field(default_factory=Place)
-    skip_jump: bool = False
-    first: bool = True
-    has_run: bool = False
-
-    def fork(self) -> _Way:
-        self.place.certain = False
-        copies = {"frames": list(self.frames), "variables": self.variables.copy(), "place": replace(self.place)}
-        return replace(self, first=False, **copies)  # type: ignore[arg-type]
-
-
 class Scan:
     """What a script does with these values. Raises InputError for a missing file or an output outside its folder.
 
-    With `any_data`, the data file is yet to be made, so no file is called missing.
+    With `lenient`, no file is called missing, as when the data file is yet to be made.
     """
 
     def __init__(
@@ -76,9 +36,9 @@ class Scan:
         sources: Sources,
         values: Mapping[str, str],
         provided: Collection[str] = (),
-        any_data: bool = False,
+        lenient: bool = False,
     ) -> None:
-        self.ledger = Ledger(sources, provided, strict=not any_data)
+        self.ledger = Ledger(sources, provided, strict=not lenient)
         self.values = values
         self.steps: list[Step] = []
         self.scripts: dict[str, Path] = {}
@@ -90,12 +50,12 @@ class Scan:
         self.ends_with_atoms = True
         """Whether there is a simulated system wherever the script may end."""
         self._looked_for: set[str] = set()
-        self._ways: list[_Way] = []
+        self._ways: list[Way] = []
         self._seen: set[object] = set()
         self._visits: Counter[object] = Counter()
         self._earlier: dict[object, Variables] = {}
         given = {key: Variable("index", (value,), 0, frozenset([key]), given=True) for key, value in values.items()}
-        self._follow(main, _Way([], Variables(given)))
+        self._follow(main, Way([], Variables(given)))
 
     @property
     def variables_used(self) -> set[str]:
@@ -114,7 +74,7 @@ class Scan:
         """The restart files of its own for which it looks with `is_file`, which is how it says that it can resume."""
         return [name for name in self._looked_for if any(matches(pattern, name) for pattern in self.restart_files)]
 
-    def _follow(self, main: str, way: _Way) -> None:
+    def _follow(self, main: str, way: Way) -> None:
         self.ledger.where, budget = main, MAX_COMMANDS
         self._ways.append(way)
         self._open(main, way)
@@ -122,11 +82,16 @@ class Scan:
             way = self._ways.pop()
             self.has_one_way &= way.first
             while way.frames and (budget := budget - 1) > 0:
-                self._advance(way)
+                try:
+                    self._advance(way)
+                except InputError:
+                    for name in way.variables.undefined:
+                        raise self.ledger.refusal(f"{name} has no value. Give one, as in --vary {name}=VALUE") from None
+                    raise
         if budget <= 0:
             self.ledger.doubt(way.place, f"it had not ended after {MAX_COMMANDS:,} commands")
 
-    def _advance(self, way: _Way) -> None:
+    def _advance(self, way: Way) -> None:
         frame = way.frames.pop()
         if frame.at == len(frame.lines):
             self.ends_with_atoms &= bool(way.frames) or way.has_run
@@ -134,7 +99,7 @@ class Scan:
         way.frames.append(frame._replace(at=frame.at + 1))
         line = frame.lines[frame.at]
         self.ledger.where = f"{frame.name}, line {line.first}"
-        way.variables.used = set()
+        way.variables.used, way.variables.undefined = set(), set()
         way.variables.is_file = lambda name: self._is_file(name, way)
         if not (words := language.words(way.variables.substitute(line.text))):
             return
@@ -159,10 +124,10 @@ class Scan:
         if decides:
             self.deciding |= way.variables.used
 
-    def _other(self, words: list[str], way: _Way, line: Line) -> bool:
+    def _other(self, words: list[str], way: Way, line: Line) -> bool:
         name, keys = words[0], frozenset(way.variables.used)
         self.steps.append(Step(words, keys, way.place.folder, way.first))
-        if name in ("run", "minimize", "rerun", "clear"):
+        if name in ("run", "minimize", "rerun", "write_data", "clear") and "noinit" not in words:
             way.has_run = name != "clear"
         if name == "run" and "every" in words:
             self._inline(words[words.index("every") + 2 :], way, line)
@@ -171,34 +136,36 @@ class Scan:
             not language.NUMBER.fullmatch(self.values[key]) for key in keys
         )
 
-    def _is_file(self, name: str, way: _Way) -> float | None:
+    def _is_file(self, name: str, way: Way) -> float | None:
         self._looked_for.add(clean(name, way.place.folder))
         self.deciding |= way.variables.used
         found = self.ledger.enter(Use.POTENTIAL, name, way.place)
         # One that is not there now may be when the script resumes.
         return 1.0 if any(found.values()) and UNKNOWN not in name else None
 
-    def _open(self, word: str, way: _Way, label: str | None = None) -> None:
+    def _open(self, word: str, way: Way, label: str | None = None) -> None:
         if sum(not frame.inline for frame in way.frames) > _MAX_INCLUDES:
             raise self.ledger.refusal(f"includes are nested more than {_MAX_INCLUDES} deep")
         files = self.ledger.enter(Use.READ, word, way.place)
-        if None in files.values():
+        if clean(word, way.place.folder) in self.ledger.provided:
+            way.place.certain = False
+        elif None in files.values():
             self.ledger.doubt(way.place, f"{word} holds commands, and is written later")
         for number, (name, path) in enumerate(each for each in files.items() if each[1]):
             assert path
             self.scripts[name] = path
-            frame = _at_label(Frame(name, language.commands(path)), label)
+            frame = at_label(Frame(name, language.commands(path)), label)
             if number:
                 self._ways.append(other := way.fork())
                 other.frames[-1] = frame
             else:
                 way.frames.append(frame)
 
-    def _inline(self, commands: list[str], way: _Way, line: Line) -> None:
+    def _inline(self, commands: list[str], way: Way, line: Line) -> None:
         lines = tuple(line._replace(text=language.without_comment(text)) for text in commands if text != "NULL")
         way.frames.append(Frame(way.frames[-1].name, lines, inline=True))
 
-    def _branch(self, words: list[str], way: _Way, line: Line) -> None:
+    def _branch(self, words: list[str], way: Way, line: Line) -> None:
         starts = [at for at, word in enumerate(words) if word in ("if", "elif", "else")]
         for start, end in zip(starts, [*starts[1:], len(words)], strict=True):
             keyword, *clause = words[start:end]
@@ -213,7 +180,7 @@ class Scan:
                 self._inline(commands, other, line)
         return None
 
-    def _jump(self, words: list[str], way: _Way) -> None:
+    def _jump(self, words: list[str], way: Way) -> None:
         if way.skip_jump:
             way.skip_jump = False
         elif self._is_new(way):
@@ -223,12 +190,12 @@ class Scan:
                 inline.append(way.frames.pop())
             left, label = way.frames.pop(), words[2] if len(words) > 2 else None
             if words[1] == "SELF":
-                way.frames.append(_at_label(left, label))
+                way.frames.append(at_label(left, label))
             else:
                 self._open(words[1], way, label)
             way.frames += reversed(inline)
 
-    def _next(self, names: list[str], way: _Way) -> None:
+    def _next(self, names: list[str], way: Way) -> None:
         more = way.variables.advance(names)
         if more is None:
             self._ways.append(way.fork())
@@ -236,7 +203,7 @@ class Scan:
             way.variables.delete(names)
             way.skip_jump = True
 
-    def _is_new(self, way: _Way, clause: int = 0) -> bool:
+    def _is_new(self, way: Way, clause: int = 0) -> bool:
         """Whether no way has come here in this state. If one has, this way ends."""
         position = (clause, *((frame.name, frame.at, frame.inline and frame.lines) for frame in way.frames))
         self._visits[position] += 1
@@ -250,7 +217,7 @@ class Scan:
         self._seen.add(state)
         return True
 
-    def _define(self, words: list[str], way: _Way, where: tuple[str, Line]) -> bool:
+    def _define(self, words: list[str], way: Way, where: tuple[str, Line]) -> bool:
         _, name, style, *arguments = words
         variables, old = way.variables, way.variables.get(name)
         if style == "delete":
@@ -281,10 +248,3 @@ class Scan:
                 arguments = list(filter(None, lines))
         variables.define(name, style, arguments)
         return style in ("file", "atomfile")
-
-
-def _at_label(frame: Frame, label: str | None) -> Frame:
-    if label is None:
-        return frame._replace(at=0)
-    places = (at for at, line in enumerate(frame.lines) if language.words(line.text) == ["label", label])
-    return frame._replace(at=next(places, len(frame.lines)))

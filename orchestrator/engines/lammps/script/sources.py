@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from orchestrator.engines.lammps.script.language import UNKNOWN
+from orchestrator.engines.lammps.language import UNKNOWN, as_glob
 
 _WILDCARDS = {"*": r"\d+", "%": r"(\d+|base)", UNKNOWN: r"[-+.\de]+"}
 
@@ -30,11 +30,6 @@ def matches(pattern: str, name: str) -> bool:
         return os.path.normpath(pattern) == os.path.normpath(name)
     expression = "".join(_WILDCARDS.get(letter) or re.escape(letter) for letter in os.path.normpath(pattern))
     return bool(re.fullmatch(expression, re.sub(f"[*%{UNKNOWN}]", "0", os.path.normpath(name))))
-
-
-def as_glob(pattern: str) -> str:
-    """A pattern for `glob` that finds at least what `matches` accepts."""
-    return re.sub(f"[*%{UNKNOWN}]+", "*", "*".join(map(glob.escape, pattern.split("*"))))
 
 
 class Sources(Protocol):

@@ -13,10 +13,11 @@ import numpy as np
 
 from orchestrator.engines.calculation import Estimate
 from orchestrator.engines.lammps import datafile
+from orchestrator.engines.lammps.language import UNKNOWN
 from orchestrator.engines.lammps.program import START_SECONDS, seconds_per_atom_step
-from orchestrator.engines.lammps.script.language import UNKNOWN
-from orchestrator.engines.lammps.script.scan import Scan, Step
+from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.engines.lammps.script.sources import clean
+from orchestrator.engines.lammps.script.ways import Step
 from orchestrator.errors import InputError
 from orchestrator.formats.compressed import beginning
 
@@ -27,8 +28,6 @@ SIZING = {"run", "minimize", "lattice", "region", "create_atoms", "replicate", "
 """The commands from which a job's cost is estimated, besides those that read files."""
 _ATOMS_IF_UNKNOWN = 1000
 _ATOMS_PER_CELL = {"sc": 1, "bcc": 2, "fcc": 4, "hcp": 4, "diamond": 8, "sq": 1, "sq2": 2, "hex": 2}
-_MASS_TOLERANCE_AMU = 0.015
-"""Tight enough that a united atom, such as CH2 at 14.027, is not taken for an element."""
 
 
 def setting(scan: Scan, command: str, default: str) -> str:
@@ -42,12 +41,15 @@ def setting(scan: Scan, command: str, default: str) -> str:
 
 
 def element_of_mass(amu: float) -> str | None:
-    """The element of that mass, if there is one. The two heavy isotopes of hydrogen count."""
-    from ase.data import atomic_masses, chemical_symbols
+    """The element of that mass, if there is just one."""
+    from ase.data import chemical_symbols
 
-    candidates = [*zip(atomic_masses[1:99], chemical_symbols[1:99], strict=True), (2.014, "H"), (3.016, "H")]
-    error, symbol = min((abs(mass - amu), symbol) for mass, symbol in candidates)
-    return symbol if error <= _MASS_TOLERANCE_AMU else None
+    from orchestrator.formats.elements import of_mass
+
+    try:
+        return chemical_symbols[of_mass(round(amu, 5))]
+    except ValueError:
+        return None
 
 
 def named_elements(scan: Scan) -> dict[int, str]:
@@ -99,6 +101,8 @@ def data_for(scan: Scan, atoms: Atoms) -> str:
         )
     if atoms.constraints:
         raise InputError("the structure has constraints, which a data file cannot hold. Remove them, and use a fix")
+    if atoms.info.get("charge") and not atoms.get_initial_charges().any():
+        raise InputError("the structure is charged, but its file does not say which atoms carry the charge")
     datafile.refuse_dropped(atoms, style)
     symbols = atoms.get_chemical_symbols()
     elements = _elements_by_mass(scan) | named_elements(scan)
@@ -122,9 +126,12 @@ def data_for(scan: Scan, atoms: Atoms) -> str:
     by_type = [masses.get(kind, 1.0) for kind in range(1, max(masses) + 1)]
     boundary = next((step.words[1:4] for step in scan.steps if step.words[0] == "boundary"), ["p"] * 3)
     periodic = np.array([word == "p" for word in boundary])
-    if (atoms.pbc & ~periodic).any() and atoms.pbc.sum() < 3:
+    if (atoms.pbc & ~periodic).any() and not atoms.pbc.all():
         raise InputError(f"the structure is periodic in a direction that `boundary {' '.join(boundary)}` leaves open")
-    return datafile.data_file(atoms, types, by_type, periodic, style, units)
+    # In an open direction, the cell is the box if the atoms are inside it.
+    fractions = atoms.get_scaled_positions(wrap=False)
+    inside = atoms.cell.any(axis=1) & ((fractions >= 0) & (fractions < 1)).all(axis=0)
+    return datafile.data_file(atoms, types, by_type, periodic | inside, style, units)
 
 
 def _elements_by_mass(scan: Scan) -> dict[int, str]:

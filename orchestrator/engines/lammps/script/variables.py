@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from orchestrator.engines.lammps.script import language
-from orchestrator.engines.lammps.script.language import UNKNOWN
+from orchestrator.engines.lammps import language
+from orchestrator.engines.lammps.language import UNKNOWN
 
 LISTS = ("index", "loop", "world", "universe", "uloop", "file", "atomfile")
 """The styles whose definition LAMMPS ignores if the variable exists, so that `-var` overrides them."""
@@ -26,13 +26,14 @@ class Variable(NamedTuple):
 
 
 class Variables:
-    """`used` collects the varied keys that go into whatever is looked up."""
+    """Of what is looked up, `used` collects the varied keys behind it, and `undefined` the names without a value."""
 
     def __init__(self, variables: dict[str, Variable]) -> None:
         self._variables = variables
         self._open: set[str] = set()
         self.get, self.set = variables.get, variables.__setitem__
         self.used: set[str] = set()
+        self.undefined: set[str] = set()
         self.is_file: Callable[[str], float | None] = lambda _: None
 
     def copy(self) -> Variables:
@@ -90,7 +91,8 @@ class Variables:
 
     def _text(self, name: str) -> str:
         variable = self.get(name)
-        if variable is None or name in self._open:
+        if variable is None:
+            self.undefined.add(name)
             return UNKNOWN
         self.used |= variable.keys
         if variable.at is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import pairwise
 
-from orchestrator.engines.lammps.script.language import NUMBER
+from orchestrator.engines.lammps.language import NUMBER
 
 
 class Use(Enum):

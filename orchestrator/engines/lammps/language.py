@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import operator
 import re
@@ -92,6 +93,11 @@ def substitute(text: str, variable: Callable[[str], str], formula: Callable[[str
             value = variable(found[2] or found[1])
         text, at = text[:start] + value + text[end:], start
     return text
+
+
+def as_glob(pattern: str) -> str:
+    """A pattern for `glob` that finds at least the files that a name with wildcards stands for."""
+    return re.sub(f"[*%{UNKNOWN}]+", "*", "*".join(map(glob.escape, pattern.split("*"))))
 
 
 def formatted(value: float | None, style: str = "%.15g") -> str:
