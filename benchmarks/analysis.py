@@ -8,6 +8,7 @@ import numpy as np
 
 from analysis.vibration.cells import SheetData
 from benchmarks.common import timed
+from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import campaign_file
 from workflows.vacancy import SHIPPED, training
 from workflows.vacancy.sheets import sheet
@@ -16,7 +17,7 @@ from workflows.vacancy.sheets import sheet
 def run(quick: bool) -> None:
     """A tenth of workflows/paper/vacancy.yaml, or all 21,752 sheets."""
     root = SHIPPED.parents[2]
-    parameters = campaign_file.load(root / "workflows/paper/vacancy.yaml", [], root)[1].parameters
+    parameters = campaign_file.load(root / "workflows/paper/vacancy.yaml", [], Workspace(root)).campaign.parameters
     rng, sets = np.random.default_rng(0), {}
     for name, each in parameters.sheets.items():
         geometry, sets[name] = sheet(each.rows, each.columns), []

@@ -41,13 +41,13 @@ def _plain_sheet(job: Job) -> tuple[dict[str, str], dict]:
     return files, {"role": job.role, **{key: value.tolist() for key, value in known.items()}}
 
 
-def peer(place: Workspace, jobs: list[Job], monitor: bool) -> tuple[float, float]:
+def peer(place: Workspace, jobs: list[Job]) -> tuple[float, float]:
     """The seconds until the last Firework has ended, and the sheets' mean variance."""
-    launchpad = stock_launchpad(place, f"plain{int(monitor)}")
+    launchpad = stock_launchpad(place, "plain")
     environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(Path(__file__).parents[1]), "PATH": search_path()}
     with scratch() as folder, timed() as cost:
         (folder / "my_launchpad.yaml").write_text(json.dumps(launchpad.to_dict()))
-        launchpad.add_wf(plain.workflow([*map(_plain_sheet, jobs)], Lammps.command(place.site, 1), monitor, MESH))
+        launchpad.add_wf(plain.workflow([*map(_plain_sheet, jobs)], Lammps.command(place.site, 1), MESH))
         command = [Path(HEXWORKS).with_name("rlaunch"), "rapidfire"]
         workers = [subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) for _ in range(2)]
         # An idle rlaunch sleeps for a minute before it leaves, which is not held against it.
@@ -66,13 +66,10 @@ def run(quick: bool) -> Iterator[Row]:
     """Ours also checkpoints, keeps features and provenance, and draws a report."""
     with workspace() as (place, store):
         options = sets(**CHANGES)
-        jobs = list(campaign_file.load(place.root / FILE, options[1::2], place.root)[1].jobs())
+        jobs = list(campaign_file.load(place.root / FILE, options[1::2], place).campaign.jobs())
         ours = hexworks(place.root, "run", FILE, "--workers", 2, *options).wall
         variance = np.mean([each["mean_variance"] for each in store.db.features.find()])
         engine = sum(job["core_seconds"] for job in store.db.jobs.find()) / len(jobs)
-        for monitor, name in ((True, "custodian watches each run"), (False, "nothing watches a run")):
-            seconds, theirs = peer(place, jobs, monitor)
-            np.testing.assert_allclose(theirs, variance, rtol=0.05)
-            yield Row(
-                f"{len(jobs)} LAMMPS jobs of {engine:.1f} s, to a model", "s", f"plain script; {name}", seconds, ours
-            )
+        seconds, theirs = peer(place, jobs)
+        np.testing.assert_allclose(theirs, variance, rtol=0.05)
+        yield Row(f"{len(jobs)} LAMMPS jobs of {engine:.1f} s, to a model", "s", "a plain script", seconds, ours)

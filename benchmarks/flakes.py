@@ -15,7 +15,7 @@ from workflows.gap.parameters import FlakeSet
 
 def small() -> list[Sample]:
     """The shipped C62H20 flakes, with SIESTA's gaps."""
-    records = [each for each in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
+    records = [each for each, *_ in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
     return [Sample("", "", 0, each["inputs"], each["result"], each["features"], 0, None) for each in records]
 
 

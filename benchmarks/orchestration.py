@@ -21,6 +21,7 @@ from orchestrator.launch import fireworks_tools
 from orchestrator.store import Store
 
 SELFTEST = "workflows/selftest.yaml"
+_DONE = {"state": "done", "attempt": "bulk", "result": {"value": 0.5}, "folder": None}
 
 
 def stock_cost(place: Workspace, jobs: int, joined: bool, sample: int) -> float:
@@ -59,16 +60,13 @@ def skip_ahead(store: Store, left: int) -> None:
     """Leave the database as it would be with only `left` jobs to go, each in a Firework of its own."""
     last = store.db.fireworks.find_one({"state": "READY"}, sort=[("fw_id", -1)])["fw_id"]
     rest = [each["spec"]["jobs"][0] for each in store.db.fireworks.find({"fw_id": {"$gt": last - left}})]
-    done = {"state": "done", "reduced": True, "result": {"value": 0.5}, "folder": None}
-    store.db.jobs.update_many({"_id": {"$nin": rest}}, {"$set": done})
+    store.db.jobs.update_many({"_id": {"$nin": rest}}, {"$set": {**_DONE, "marks": []}})
     store.db.fireworks.update_many({"fw_id": {"$lte": last - left}}, {"$set": {"state": "COMPLETED"}})
 
 
 def reduce_memory(place: Workspace, store: Store) -> float:
     """Peak MB of one Reduce, with every job of the campaign waiting to be reduced."""
-    store.db.jobs.update_many(
-        {}, {"$set": {"state": "done", "reduced": False, "result": {"value": 0.5}, "folder": None}}
-    )
+    store.db.jobs.update_many({}, {"$set": {**_DONE, "marks": ["selftest:features"]}})
     store.queue.withdraw("selftest")
     while not store.db.fireworks.find_one({"name": "selftest Reduce", "state": "READY"}):
         time.sleep(0.5)

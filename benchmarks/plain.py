@@ -1,4 +1,4 @@
-"""The peer of a whole campaign: stock FireWorks and custodian, with their default settings.
+"""The peer of a whole campaign: stock FireWorks and custodian, which looks at a run only once it has ended.
 
 One workflow holds a Firework for each sheet, and a last one that trains. LAMMPS writes a text dump, which ASE reads.
 """
@@ -30,9 +30,6 @@ class LammpsJob(Job, MSONable):
 
 
 class LostAtoms(ErrorHandler, MSONable):
-    def __init__(self, is_monitor: bool) -> None:
-        self.is_monitor = is_monitor
-
     def check(self, directory: str = "./") -> bool:
         return "Lost atoms" in Path(directory, "log.lammps").read_text()
 
@@ -44,7 +41,7 @@ class LostAtoms(ErrorHandler, MSONable):
 @explicit_serialize
 class RunSheet(FiretaskBase):
     def run_task(self, fw_spec: dict) -> FWAction:
-        Custodian([LostAtoms(self["monitor"])], [LammpsJob(self["command"])], max_errors=5).run()
+        Custodian([LostAtoms()], [LammpsJob(self["command"])], max_errors=5).run()
         frames = np.array([atoms.positions for atoms in ase.io.read("dump", ":", "lammps-dump-text")])
         z = frames[:, :, 2] - frames[:, :, 2].mean(axis=0)
         energy = (np.abs(np.fft.fft(z, axis=0)) ** 2).sum(axis=0) / len(z) ** 2
@@ -67,13 +64,13 @@ class Train(FiretaskBase):
         return FWAction(stored_data={"weights": weights.tolist(), "mean_variance": variance})
 
 
-def workflow(sheets: list[tuple[dict[str, str], dict]], command: list[str], monitor: bool, mesh: int) -> Workflow:
+def workflow(sheets: list[tuple[dict[str, str], dict]], command: list[str], mesh: int) -> Workflow:
     """`sheets` has each one's input files by name, and its role, vacancies and region."""
     runs = [
         Firework(
             [
                 FileWriteTask(files_to_write=[{"filename": name, "contents": text} for name, text in files.items()]),
-                RunSheet(command=command, monitor=monitor, known=known),
+                RunSheet(command=command, known=known),
             ]
         )
         for files, known in sheets

@@ -41,7 +41,7 @@ def run(quick: bool) -> Iterator[Row]:
     with workspace() as (place, store), scratch() as folder, ThreadPoolExecutor(1) as pool:
         file = place.root / "workflows/paper/gap.yaml"
         campaign = pool.submit(hexworks, place.root, "run", file, "--workers", 1, *options)
-        flakes = [job.inputs for job in campaign_file.load(file, options[1::2], place.root)[1].jobs()]
+        flakes = [job.inputs for job in campaign_file.load(file, options[1::2], place).campaign.jobs()]
         theirs = [baseline(selection.atoms_of(each), folder / str(index)) for index, each in enumerate(flakes)]
         campaign.result()
         jobs = [store.db.jobs.find_one({"inputs.species": each["species"], "state": "done"}) for each in flakes]

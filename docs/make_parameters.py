@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from orchestrator.campaign import Parameters, campaign_class
+from orchestrator.campaign import Parameters
 from orchestrator.host.site import EngineSettings, Site
+from orchestrator.lifecycle.code import campaign_class
 from orchestrator.store.address import Address
 
 LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}

@@ -6,10 +6,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,31 +19,56 @@ from orchestrator.dataset import Dataset, Sample
 from orchestrator.errors import InputError
 from orchestrator.host.workspace import Workspace
 from orchestrator.models import Model
-from orchestrator.results import status
+from orchestrator.results import export, status
 from orchestrator.store import Store
+from orchestrator.store.documents import CampaignDocument
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
 class CampaignResults:
-    """A view of one campaign. Each call reads the database afresh."""
+    """A view of one campaign. Each call reads the database afresh, and none needs the campaign's code."""
 
     workspace: Workspace
     store: Store
     name: str
 
+    def _campaign(self) -> CampaignDocument:
+        campaign = self.store.campaigns.get(self.name)
+        if note := status.outdated(self.workspace, campaign):
+            warnings.warn(note, stacklevel=3)
+        return campaign
+
     def status(self) -> dict[str, Any]:
         """As `hexworks status --json` gives it."""
-        return status.describe(self.store, self.store.campaigns.get(self.name))
+        return status.describe(self.workspace, self.store, self.store.campaigns.get(self.name))
 
     def results(self, query: Mapping[str, Any] | None = None) -> Iterator[dict[str, Any]]:
         """One row for each finished job that matches a MongoDB query."""
-        return self.store.results.rows(self.name, query or {})
+        return export.rows(self.store, self._campaign(), query or {})
+
+    def dataframe(self, query: Mapping[str, Any] | None = None) -> DataFrame:
+        """The same rows, with a dotted name for each nested field."""
+        import pandas as pd
+
+        return pd.json_normalize(list(self.results(query)))
+
+    def parents(self, job_id: str) -> list[dict[str, Any]]:
+        """The rows of the jobs that this one followed from."""
+        found = self.store.jobs.find([job_id], f"member.{self.name}.parents")
+        if not found or self.name not in found[0]["member"]:
+            raise InputError(f"{self.name} has no job {job_id!r}")
+        return list(self.results({"job_id": {"$in": found[0]["member"][self.name]["parents"]}}))
+
+    def children(self, job_id: str) -> list[dict[str, Any]]:
+        """The rows of the finished jobs that followed from this one."""
+        return list(self.results({"parents": job_id}))
 
     def samples(self, *roles: str) -> Iterator[Sample]:
         """Each job's inputs, result and features, in the order planned."""
-        return Dataset(self.workspace, self.store, self.name, self.store.campaigns.get(self.name)["round"]).samples(
-            *roles
-        )
+        return Dataset(self.workspace, self.store, self._campaign()).samples(*roles)
 
     def features(self, field: str, *roles: str) -> NDArray[Any]:
         """One feature of every sample, stacked along a first axis, in the order of `samples`."""
@@ -55,8 +81,8 @@ class CampaignResults:
         return np.array(values)
 
     def models(self) -> dict[str, Model]:
-        """The latest models, by name."""
-        return {each["name"]: Model.from_document(each) for each in self.store.results.models(self.name)}
+        """The latest models, by name. There are none from a change of the campaign until it has trained again."""
+        return {each["name"]: Model.from_document(each) for each in self.store.models.current(self._campaign())}
 
     def model(self, name: str) -> Model:
         """One of the latest models."""
@@ -68,5 +94,5 @@ class CampaignResults:
 def open_campaign(name: str, workspace: str | Path | None = None) -> CampaignResults:
     """A campaign of the given workspace, or of the one around the current folder."""
     found = Workspace(Path(workspace).resolve()) if workspace else Workspace.find()
-    store = Store.open(found)
+    store = Store.open(found, writing=False)
     return CampaignResults(found, store, store.campaigns.get(name)["_id"])

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import entry_points
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, Field, field_validator
 
 from orchestrator.engines.calculation import Calculation
-from orchestrator.errors import InputError
+from orchestrator.errors import FilesGoneError
+from orchestrator.host.site import Site
 from orchestrator.validation import InputPath, Strict
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from orchestrator.models import Model
 
 MAX_JOBS = 2_000_000
-ENTRY_POINTS = "hexworks.campaigns"
 
 
 class Parameters(Strict):
@@ -71,21 +71,57 @@ INGESTED = "ingested"
 
 @dataclass(frozen=True)
 class Job:
-    """One simulation. `inputs` holds JSON values, and is all that `Campaign.calculation` gets."""
+    """One simulation. `inputs` is what `Campaign.calculation` gets.
+
+    It holds JSON values and Paths. Each file or folder is copied into the workspace once, under the hash of
+    its content, and the Path that comes back leads to that copy. Tables leave out keys that start with `_`.
+    """
 
     inputs: dict[str, Any]
     role: str = "train"
     """The campaign's own label, such as "train" or "test"."""
 
 
-@dataclass(frozen=True)
 class Run:
-    """A finished job, on its way to becoming features."""
+    """A finished job, on its way to becoming features or further jobs."""
 
-    inputs: dict[str, Any]
-    result: dict[str, Any]
-    folder: Path | None
-    """None if the job left no files."""
+    def __init__(
+        self,
+        inputs: dict[str, Any],
+        result: dict[str, Any],
+        folder: Path | None,
+        role: str = "train",
+        sizes: Mapping[str, int] | None = MappingProxyType({}),
+    ) -> None:
+        """`sizes` has the bytes of each file that the job left. It is None if the job ran somewhere else."""
+        self.inputs, self.result, self.role = inputs, result, role
+        self._folder, self._sizes = folder, None if sizes is None else dict(sizes)
+
+    def _has(self, name: str) -> bool:
+        try:
+            return Path(self._folder or "", name).stat().st_size == (self._sizes or {})[name]
+        except FileNotFoundError:
+            return False
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether every file that the job left is still as it was."""
+        return self._sizes is not None and all(map(self._has, self._sizes))
+
+    @property
+    def folder(self) -> Path | None:
+        """Where its files are, or None if it left none. If any has been deleted, the analysis stops here."""
+        if not self.is_whole:
+            raise FilesGoneError
+        return self._folder
+
+    def file(self, name: str) -> Path:
+        """One of its files. The analysis stops here only if this one has been deleted."""
+        if self._sizes is None or (name in self._sizes and not self._has(name)):
+            raise FilesGoneError
+        if self._folder is None:
+            raise FileNotFoundError(f"the job left no files, and so no {name}")
+        return self._folder / name
 
 
 @dataclass(frozen=True)
@@ -100,53 +136,66 @@ class Ingested:
     files: Sequence[Path]
     """Their content identifies the run."""
     engine_version: str | None = None
+    engine: str | None = None
 
 
 P = TypeVar("P", bound=Parameters)
 
 
 class Campaign(ABC, Generic[P]):
-    """A study. Register the class under the `hexworks.campaigns` entry point."""
+    """A study, in a Python file beside its campaign file or under the `hexworks.campaigns` entry point.
 
-    parameter_type: type[P]
-    engine: ClassVar[type[Calculation]]
+    `calculation` and `features` may be static methods.
+    """
+
+    parameter_type: type[P] = Parameters  # type: ignore[assignment]
     published: ClassVar[Path | None] = None
     """An archive of results that ships with the campaign."""
     parallel_training: ClassVar[bool] = False
     """Whether `train` calls `data.parallel_map`, and so can use more than one core."""
-    earlier_defaults: ClassVar[Mapping[str, Any]] = {}
-    """For each parameter added since a release, the value that describes the campaigns stored without it."""
+    migrations: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
+    """Each brings stored parameters up to date with one change of `parameter_type`, once. Only add to the end."""
+    site: Site = Site.model_construct()
+    """The settings in fw_config/my_fworker.yaml."""
 
     def __init__(self, parameters: P) -> None:
         self.parameters = parameters
 
+    @property
+    def features_on_ranks(self) -> bool:
+        """If false, `features` is so quick that Reduce calls it without starting MPI."""
+        return self.defines("features")
+
     @abstractmethod
     def jobs(self) -> Iterable[Job]:
-        """The first round's jobs. Raise InputError for input that cannot work.
+        """The first jobs. Raise InputError for input that cannot work.
 
         The same parameters must give the same jobs, and a larger count should only add to them.
         """
 
-    @staticmethod
     @abstractmethod
-    def calculation(inputs: dict[str, Any]) -> Calculation:
-        """What the engine is to run for one job."""
+    def calculation(self, inputs: dict[str, Any]) -> Calculation:
+        """What an engine is to run for one job. Each job may have another engine."""
+
+    def then(self, run: Run) -> Iterable[Job]:
+        """The jobs that follow from one that has finished. They start at once, and record it as their parent."""
+        return ()
 
     @staticmethod
     def features(run: Run) -> dict[str, Any]:
-        """Numbers and numpy arrays from one finished job. This runs on an MPI rank."""
+        """Finite numbers, text and numpy arrays from one finished job. This runs on an MPI rank."""
         return run.result
 
-    @abstractmethod
     def train(self, data: Dataset) -> list[Model]:
         """Learn from the finished jobs."""
+        return []
 
     def next_jobs(self, data: Dataset, models: list[Model]) -> Iterable[Job]:
         """The next round, given what the last one learnt. With none, the campaign ends."""
         return ()
 
     def later_jobs(self) -> Iterable[Job]:
-        """For `hexworks plan`: jobs that cost about what all later rounds may."""
+        """For `hexworks plan`: jobs that cost about what those of `then` and of all later rounds may."""
         return ()
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
@@ -162,32 +211,16 @@ class Campaign(ABC, Generic[P]):
         """Read a run made elsewhere, or return None if it is not of this campaign's kind."""
         return None
 
-    @classmethod
-    def result_structure(cls, row: dict[str, Any]) -> Atoms | None:
-        """The atoms that stand for a row of results in an extxyz file. The row holds the job's inputs."""
-        return None if row["source"] == "ingested" else cls.calculation(row).structure()
+    def structure(self, inputs: dict[str, Any], result: dict[str, Any]) -> Atoms | None:
+        """The atoms that stand for a finished job in an extxyz file."""
+        return self.calculation(inputs).final_structure(result)
 
     @classmethod
     def trial(cls) -> Calculation | None:
         """A calculation of a few seconds, with which `hexworks doctor` tries the engine and the potential."""
         return None
 
-
-def kinds() -> list[str]:
-    """The installed campaigns."""
-    return sorted({point.name for point in entry_points(group=ENTRY_POINTS)})
-
-
-@cache
-def campaign_class(kind: str) -> type[Campaign[Any]]:
-    """The class registered as `kind`."""
-    for point in entry_points(group=ENTRY_POINTS, name=kind):
-        found: type[Campaign[Any]] = point.load()
-        return found
-    raise InputError(f"no campaign of kind {kind!r} is installed; the kinds are {', '.join(kinds())}")
-
-
-def instance(kind: str, parameters: dict[str, Any]) -> Campaign[Any]:
-    """A campaign from parameters that were validated when they were stored."""
-    chosen = campaign_class(kind)
-    return chosen(chosen.parameter_type.model_validate({**chosen.earlier_defaults, **parameters}))
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        """Whether the campaign has its own version of an optional method."""
+        return getattr(cls, method) is not getattr(Campaign, method)

@@ -32,6 +32,17 @@ class InterruptionError(Exception):
         self.planned = planned
 
 
+class DecisionError(Exception):
+    """Going on would spend engine time that the user has not asked for. The campaign pauses, and says why."""
+
+
+class FilesGoneError(BaseException):
+    """The analysis asked for a run's files, which have been deleted.
+
+    It is no Exception, so that an `except` in a campaign's code cannot turn it into a number.
+    """
+
+
 def is_full_disk(error: BaseException) -> bool:
     """Whether a write failed for want of room or quota."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

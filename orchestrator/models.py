@@ -67,15 +67,3 @@ class Model:
         """From the `models` collection."""
         arrays = dict(np.load(io.BytesIO(document["arrays"])))
         return cls(document["name"], document["summary"], document["metrics"], arrays, document["card"])
-
-
-def choose(choice: str | None, shipped: Path) -> Model:
-    """What `--model` names: a model file, or a campaign's model of the same name as the shipped one."""
-    if choice is None or choice.endswith((".npz", ".json")):
-        model = Model.load(shipped if choice is None else Path(choice))
-        if model.name != shipped.stem:
-            raise InputError(f"{choice} is a {model.name} model, and this command needs a {shipped.stem} model")
-        return model
-    from orchestrator.api import open_campaign
-
-    return open_campaign(choice).model(shipped.stem)

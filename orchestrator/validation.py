@@ -72,6 +72,21 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
 InputPath = Annotated[Path, AfterValidator(_existing)]
 """A file or folder that must exist. It is made absolute, and its content identifies the campaign."""
 
+
+class FunctionName(str):
+    """The value of an InputFunction."""
+
+
+def _function(text: str, info: ValidationInfo) -> FunctionName:
+    file, _, name = text.strip().rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError("should name a function as FILE.py:NAME")
+    return FunctionName(f"{_existing(Path(file), info)}:{name}")
+
+
+InputFunction = Annotated[str, AfterValidator(_function)]
+"""A function of the user's, as FILE.py:NAME. Its code counts as the campaign's."""
+
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 """Annotate a Literal with this to accept its words in any letter case."""
 

@@ -36,7 +36,7 @@ class Selftest(Campaign[SelftestParameters]):
     """Each job returns a number. The model is their mean, which is the same however the jobs ran."""
 
     parameter_type = SelftestParameters
-    engine = Wait
+    features_on_ranks = True
 
     def jobs(self) -> Iterator[Job]:
         """One for each index."""

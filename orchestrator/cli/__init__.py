@@ -12,7 +12,9 @@ import typer
 
 from orchestrator.errors import InputError, WorkError
 
-_COMMANDS = "init run add plan pilot feed env status retry cancel results report archive inspect ingest doctor"
+_COMMANDS = """
+    init run add plan pilot feed env status retry rerun cancel clean delete results report archive inspect ingest doctor
+"""
 _GROUPS = {"db": "Start or stop the embedded MongoDB.", "predict": "Use a trained model."}
 
 
@@ -28,7 +30,7 @@ def build() -> typer.Typer:
 
     app = _group("Runs LAMMPS and SIESTA campaigns, from a YAML file to a trained model.")
     commands = {name: getattr(import_module(f"{__name__}.{name}"), name) for name in _COMMANDS.split()}
-    commands |= {"db.start": db.start, "db.stop": db.stop}
+    commands |= {"db.start": db.start, "db.stop": db.stop, "db.adopt": db.adopt}
     commands |= {point.name: point.load() for point in entry_points(group="hexworks.commands")}
     groups = {"": app}
     for name, command in commands.items():

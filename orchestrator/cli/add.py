@@ -7,21 +7,29 @@ from orchestrator.cli.common import CampaignFile, Overrides, connect
 
 if TYPE_CHECKING:
     from orchestrator.host.workspace import Workspace
+    from orchestrator.lifecycle.code import Loaded
     from orchestrator.store import Store
 
 
-def add_campaign(file: Path, overrides: list[str] | None) -> tuple[Workspace, Store, str]:
+def add_loaded(loaded: Loaded) -> tuple[Workspace, Store, str]:
     """Everything is checked before the database is touched."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.lifecycle import campaign_file, control, gates
+    from orchestrator.lifecycle import control, definition, gates
+    from orchestrator.steps import report
 
-    workspace = Workspace.find()
-    kind, study = campaign_file.load(file, overrides or [], workspace.root)
-    digest = control.fingerprint(study, workspace.site)
+    planned = definition.check(loaded)
     workspace, store = connect(patient=True)
-    name = control.register(store, kind, study, digest)["_id"]
-    gates.advance(store, name)
+    campaign = control.register(store, loaded, planned)
+    gates.advance(store, name := campaign["_id"])
+    report.restore(workspace, store, store.campaigns.get(name))
     return workspace, store, name
+
+
+def add_campaign(file: Path, overrides: list[str] | None) -> tuple[Workspace, Store, str]:
+    """`add_loaded`, for a campaign file."""
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.lifecycle import campaign_file
+
+    return add_loaded(campaign_file.load(file, overrides or [], Workspace.find()))
 
 
 def add(file: CampaignFile, overrides: Overrides = None) -> None:

@@ -15,4 +15,4 @@ def archive(
     """Save finished jobs and their features in a file that a campaign's `load` parameter takes."""
     from orchestrator.results.archive import write
 
-    print(f"{output} holds {write(connect()[1], names, output)} jobs")
+    print(f"{output} holds {write(connect(writing=False)[1], names, output)} jobs")

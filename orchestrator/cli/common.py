@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from orchestrator.errors import InputError
+
 if TYPE_CHECKING:
     from orchestrator.host.workspace import Workspace
+    from orchestrator.models import Model
     from orchestrator.store import Store
 
 CampaignFile = Annotated[Path, typer.Argument(help="A campaign file, such as workflows/demo-gap.yaml.")]
@@ -24,15 +28,45 @@ Timestep = Annotated[float, typer.Option("--timestep-fs", min=1e-3, max=100, hel
 ModelChoice = Annotated[
     str | None, typer.Option("--model", help="A campaign or a model file; by default the shipped model.")
 ]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
-def connect(patient: bool = False) -> tuple[Workspace, Store]:
+def connect(patient: bool = False, writing: bool = True) -> tuple[Workspace, Store]:
     """The workspace and its database. A patient store waits out a long outage."""
     from orchestrator.host.workspace import Workspace
     from orchestrator.store import Store, database
 
     workspace = Workspace.find()
-    return workspace, Store.open(workspace, database.WORKER_PATIENCE if patient else 10)
+    return workspace, Store.open(workspace, database.WORKER_PATIENCE if patient else 10, writing)
+
+
+def choose_model(choice: str | None, shipped: Path) -> Model:
+    """What `--model` names: a model file, or a campaign's model of the same name as the shipped one."""
+    from orchestrator.models import Model
+
+    if choice is None or choice.endswith((".npz", ".json")):
+        model = Model.load(shipped if choice is None else Path(choice))
+        if model.name != shipped.stem:
+            raise InputError(f"{choice} is a {model.name} model, and this command needs a {shipped.stem} model")
+        return model
+    from orchestrator.api import open_campaign
+
+    return open_campaign(choice).model(shipped.stem)
+
+
+def confirm(yes: bool) -> None:
+    """Go on only if the user says so."""
+    if not yes and not sys.stdin.isatty():
+        raise InputError("nothing was removed. Add --yes to go ahead")
+    if not yes and not typer.confirm("Go ahead?"):
+        raise typer.Exit(1)
+
+
+def size(count: float) -> str:
+    """Bytes, such as "1.2 GB"."""
+    from rich.filesize import decimal
+
+    return decimal(int(count))
 
 
 def print_json(value: Any) -> None:
@@ -52,10 +86,11 @@ def conclude(workspace: Workspace, store: Store, name: str | None) -> None:
     """Say what was learnt and where it is. Exit with 1 unless everything is complete."""
     from orchestrator.results import status
 
-    rows = status.describe_all(store, name)
+    rows = status.describe_all(workspace, store, name)
     for row in rows:
         print_status([row])
         if row["state"] == "completed":
-            print(f"  The models and report.html are in {workspace.results(row['name'])}")
+            what = "The models and report.html are" if row["models"] else "report.html is"
+            print(f"  {what} in {workspace.results(row['name'])}")
     if any(row["state"] != "completed" for row in rows):
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ def start() -> None:
     """Start the embedded MongoDB. Commands that need it do so themselves."""
     from orchestrator.store import database
 
-    workspace, store = connect()
+    workspace, store = connect(writing=False)
     name, options = database.connection(workspace)
     port = f":{options['port']}" if options["port"] else ""
     print(database.without_secrets(f"MongoDB {store.version()} at {options['host']}{port}, database {name}", options))
@@ -19,3 +19,12 @@ def stop() -> None:
     from orchestrator.store.server import Server
 
     print("Stopped." if Server(Workspace.find()).stop() else "It was not running.")
+
+
+def adopt() -> None:
+    """Make a server's database this workspace's, after the workspace has moved here with its runs/."""
+    from orchestrator.store import ownership
+
+    workspace, store = connect(writing=False)
+    ownership.own(store.db, workspace, force=True)
+    print(f"The database {store.db.name} belongs to {workspace.root}")

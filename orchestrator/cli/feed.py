@@ -16,6 +16,6 @@ def feed(
     from orchestrator.launch import feeder
 
     workspace, store = connect(patient=True)
-    with Progress(store, name) as progress:
+    with Progress(workspace, store, name) as progress:
         feeder.feed(workspace, store, name, allocations, progress)
     conclude(workspace, store, name)

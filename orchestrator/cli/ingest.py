@@ -9,7 +9,7 @@ def ingest(name: Name, paths: list[Path], timestep_fs: Timestep = 1.0) -> None:
     """Add finished runs made elsewhere to a campaign, or to a new one."""
     from orchestrator.lifecycle.ingest import ingest as add_runs
 
-    outcome = add_runs(connect()[1], name, paths, timestep_fs)
+    outcome = add_runs(*connect(), name, paths, timestep_fs)
     print(f"{outcome['added']} of {len(paths)} runs are new to {name}.")
     for path, differences in outcome["set_apart"].items():
         told = ", ".join(f"{key} is {value}, not {outcome['settings'].get(key)}" for key, value in differences.items())

@@ -21,7 +21,7 @@ def pilot(
 
     workspace, store = connect(patient=True)
     working = Pilot(workspace, store, workers)
-    with Progress(store, None) as progress:
+    with Progress(workspace, store, None) as progress:
         working.run(fw_id, progress)
     working.raise_problems()
     print(f"The pilot ran {working.launched} Fireworks on {sum(node.cores for node in working.nodes)} cores.")

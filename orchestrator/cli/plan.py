@@ -22,17 +22,18 @@ def plan(
     from orchestrator.store import Store, database
 
     workspace = Workspace.find()
-    kind, study = campaign_file.load(file, overrides or [], workspace.root)
-    store = Store.open(workspace) if database.exists(workspace) else None
-    cost = estimate(kind, study, store, cores or len(os.sched_getaffinity(0)))
+    loaded = campaign_file.load(file, overrides or [], workspace)
+    store = Store.open(workspace, writing=False) if database.exists(workspace) else None
+    cost = estimate(workspace, loaded.kind, loaded.campaign, store, cores or len(os.sched_getaffinity(0)))
     if as_json:
         return print_json(cost)
-    print(
-        f"{study.parameters.name}: {cost['jobs']} jobs, {cost['core_hours']:.3g} core-hours, {cost['disk_gb']:.3g} GB"
-    )
+    name = loaded.parameters["name"]
+    print(f"{name}: {cost['jobs']} jobs, {cost['core_hours']:.3g} core-hours, {cost['disk_gb']:.3g} GB")
     print(f"About {duration(3600 * cost['wall_hours'])} on {cost['cores']} cores, before training.")
+    if cost["too_long"]:
+        print(f"On SLURM, {cost['too_long']}.")
     if cost["guess"]:
-        print(f"This is a guess: no {kind} job has been timed in this workspace. Run a small campaign first.")
+        print(f"This is a guess: no {loaded.kind} job has been timed in this workspace. Run a small campaign first.")
     else:
         print(f"Scaled from {cost['timed_jobs']} jobs that were timed in this workspace.")
     return None

@@ -7,15 +7,16 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from orchestrator.host.workspace import Workspace
     from orchestrator.store import Store
 
 
 class Progress:
     """Call it often. It shows a live bar on a terminal, and an occasional line in a log."""
 
-    def __init__(self, store: Store, name: str | None) -> None:
+    def __init__(self, workspace: Workspace, store: Store, name: str | None) -> None:
         self.store, self.name, self.due, self.shown = store, name, 0.0, ""
-        self.live = None
+        self.workspace, self.live = workspace, None
         if sys.stderr.isatty():
             from rich.console import Console
             from rich.live import Live
@@ -36,7 +37,7 @@ class Progress:
 
         if (started := time.monotonic()) < self.due:
             return
-        rows = [row for row in status.describe_all(self.store, self.name) if row["state"] == "running"]
+        rows = [row for row in status.describe_all(self.workspace, self.store, self.name) if row["state"] == "running"]
         lines = ["; ".join([status.headline(row), *row["waiting_for"]]) for row in rows]
         if self.live:
             from rich.console import Group

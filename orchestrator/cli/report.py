@@ -5,7 +5,14 @@ from orchestrator.cli.common import Name, Output, connect
 
 def report(name: Name, output: Output = None) -> None:
     """Write a campaign's report as one HTML file, and print its path."""
-    from orchestrator.results.report import write
+    from orchestrator.host.files import write_atomically
+    from orchestrator.results.folder import publish
+    from orchestrator.steps.report import page
 
-    workspace, store = connect()
-    print(write(workspace, store, store.campaigns.get(name), output))
+    workspace, store = connect(writing=output is None)
+    campaign = store.campaigns.get(name)
+    if output:
+        write_atomically(output, page(workspace, store, campaign))
+    else:
+        publish(workspace, store, campaign, page(workspace, store, campaign))
+    print(output or workspace.results(name) / "report.html")

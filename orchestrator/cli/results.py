@@ -19,21 +19,29 @@ def results(
 ) -> None:
     """Write one row for each finished job."""
     from orchestrator.host.files import replacing
-    from orchestrator.results.export import WRITERS
+    from orchestrator.results import export, status
     from orchestrator.store.base import from_json
 
-    endings = {f".{each}": each for each in WRITERS} | {".xyz": "extxyz"}
+    forms = [*export.WRITERS, "extxyz"]
+    endings = {f".{each}": each for each in forms} | {".xyz": "extxyz"}
     form = (form or endings.get(output.suffix.lower() if output else "", "json")).lower()
-    if form not in WRITERS:
-        raise InputError(f"--format should be one of {', '.join(WRITERS)}")
+    if form not in forms:
+        raise InputError(f"--format should be one of {', '.join(forms)}")
     if form == "parquet" and not output and sys.stdout.isatty():
         raise InputError("Parquet is binary; give a file with -o")
     try:
         condition = dict(from_json(query).items())
     except (ValueError, AttributeError) as error:
         raise InputError(f'--query should be a JSON object, such as \'{{"role": "test"}}\' ({error})') from None
-    _, store = connect()
-    kind = store.campaigns.get(name)["kind"]
-    store.results.rows(name, condition)  # A bad query must fail before anything is written.
+    workspace, store = connect(writing=False)
+    campaign = store.campaigns.get(name)
+    store.results.rows(campaign, {"$and": [condition, {"$expr": False}]})  # A bad query must fail before any output.
+    if note := status.outdated(workspace, campaign):
+        print(f"warning: {note}", file=sys.stderr)
     with replacing(output) if output else open(sys.stdout.fileno(), "wb", closefd=False) as file:
-        WRITERS[form](lambda: store.results.rows(name, condition), file, kind)
+        if form == "extxyz":
+            from orchestrator.lifecycle.definition import load
+
+            export.write_extxyz(workspace, store, campaign, condition, load(workspace, campaign).campaign, file)
+        else:
+            export.WRITERS[form](lambda: export.rows(store, campaign, condition), file)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,16 +9,24 @@ from orchestrator.cli.add import add_campaign
 from orchestrator.cli.common import CampaignFile, Overrides, conclude
 from orchestrator.cli.progress import Progress
 
+if TYPE_CHECKING:
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.store import Store
+
 Workers = Annotated[int | None, typer.Option(min=1, max=4096, help="Cores to use; by default all.")]
 
 
 def run(file: CampaignFile, workers: Workers = None, overrides: Overrides = None) -> None:
     """Add a campaign and work on it here until it ends. Run again, it resumes."""
+    work(*add_campaign(file, overrides), workers)
+
+
+def work(workspace: Workspace, store: Store, name: str, workers: int | None) -> None:
+    """Work on a campaign here until it ends, and say how it did."""
     from orchestrator.launch.pilot import Pilot
 
-    workspace, store, name = add_campaign(file, overrides)
     pilot = Pilot(workspace, store, workers, name)
-    with Progress(store, name) as progress:
+    with Progress(workspace, store, name) as progress:
         pilot.run(tick=progress)
     pilot.raise_problems()
     if pilot.signal:

@@ -15,15 +15,15 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Follow until nothing is running.")] = False,
 ) -> None:
     """Show progress, failures by cause and the time left."""
-    from orchestrator.results.status import describe_all, goes_on
+    from orchestrator.results.status import describe_all, has_work
 
-    _, store = connect(patient=watch)
+    workspace, store = connect(patient=watch, writing=False)
     if watch:
-        with Progress(store, name) as progress:
-            while goes_on(store, name):
+        with Progress(workspace, store, name) as progress:
+            while has_work(store, name):
                 progress()
                 time.sleep(1)
-    rows = describe_all(store, name)
+    rows = describe_all(workspace, store, name)
     if as_json:
         print_json(rows)
     elif rows:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import stat
 import uuid
@@ -15,6 +16,7 @@ from typing import IO
 from orchestrator.errors import InputError
 
 PRIVATE = 0o600
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 @contextlib.contextmanager
@@ -58,6 +60,28 @@ def stamp(path: Path | str) -> tuple[int, ...]:
 def file_hash(path: Path) -> str:
     """SHA-256 of a file, read once for as long as it stays the same."""
     return _file_hash(path, stamp(path))
+
+
+def content_hash(path: Path) -> str:
+    """SHA-256 of a file, or of the names and contents of all that is in a folder."""
+    if not path.is_dir():
+        return file_hash(path)
+    return digest([(str(each.relative_to(path)), file_hash(each)) for each in files_in(path)])
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, in order of name."""
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def canonical(value: object) -> str:
+    """The one way to write a JSON value."""
+    return _CANONICAL.encode(value)
+
+
+def digest(value: object) -> str:
+    """SHA-256 of a JSON value."""
+    return hashlib.sha256(canonical(value).encode()).hexdigest()
 
 
 @lru_cache(maxsize=10_000)

@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -106,15 +105,6 @@ class Guarded(subprocess.Popen[bytes]):
     def _kill_group(self) -> None:
         os.killpg(self._watchdog.pid, signal.SIGKILL)
         self._watchdog.communicate()
-
-    def finish(self) -> int:
-        """Wait for the exit status, then close."""
-        try:
-            while (status := self.poll()) is None:
-                time.sleep(0.01)
-            return status
-        finally:
-            self.close()
 
 
 def mpi_launcher(site: Site, hosts: Sequence[str]) -> list[str]:

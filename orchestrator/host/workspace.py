@@ -62,6 +62,16 @@ class Workspace:
         """Where Fireworks launch, and where logs go."""
         return self._folder("logs")
 
+    @property
+    def is_writable(self) -> bool:
+        """If not, its results can still be read."""
+        private = self.root / ".hexworks"
+        return os.access(private if private.exists() else self.root, os.W_OK)
+
+    def job_folder(self, job_id: str) -> Path:
+        """It holds a folder for each attempt."""
+        return self.root.joinpath("runs", job_id[:2], job_id)
+
     def results(self, campaign: str) -> Path:
         """Where a campaign's models and report go."""
         return self._folder("results") / campaign
@@ -69,8 +79,8 @@ class Workspace:
     def _folder(self, name: str, mode: int = 0o777) -> Path:
         """Out of version control, and never empty: FireWorks deletes an empty launch folder."""
         folder = self.root / name
-        folder.mkdir(mode, exist_ok=True)
-        if not (folder / ".gitignore").exists():
+        if self.is_writable and not (folder / ".gitignore").exists():
+            folder.mkdir(mode, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
         return folder
 

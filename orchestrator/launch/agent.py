@@ -7,32 +7,29 @@ once. When the input closes, for whatever reason, the workers and their engines 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
-import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
+from collections import Counter
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from fireworks import FWorker, LaunchPad
-from fireworks.core.rocket import Rocket
-from fireworks.utilities.fw_utilities import create_datestamp_dir
+import psutil
 
 import orchestrator.tasks  # noqa: F401  Imported once here, not in each worker.
-from orchestrator.campaign import campaign_class
-from orchestrator.errors import InputError
 from orchestrator.host.process import Guarded, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
-from orchestrator.steps.simulate import own_version
-from orchestrator.steps.worker import Worker
+from orchestrator.lifecycle import code
+from orchestrator.steps.worker import BEATS_PER_TIMEOUT, Worker
 from orchestrator.store import Store, database
+from orchestrator.store.adapter.launchpad import Launcher
 from orchestrator.store.address import Address
-from orchestrator.store.launchpad import SoloLaunchPad
 
 Message = dict[str, Any]
 
@@ -54,29 +51,18 @@ def _work(pipe: Connection, workspace: Workspace, parent: int) -> None:
     signal.signal(signal.SIGTERM, _leave)
     signal.signal(signal.SIGUSR1, lambda *_: stop_at_checkpoint.set())
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
-    settings = database.stock_launchpad(*database.connection(workspace))
-    settings["mongoclient_kwargs"]["tz_aware"] = True
-    solo = SoloLaunchPad(**settings, strm_lvl="ERROR")
-    stock: LaunchPad | None = None
-    worker, fworker = Worker(workspace, Store(solo.db, database.WORKER_PATIENCE)), FWorker.from_dict(workspace.fworker)
+    launcher = Launcher(database.stock_launchpad(*database.connection(workspace)), workspace.fworker)
+    worker = Worker(workspace, Store(launcher.db, database.WORKER_PATIENCE, workspace))
     while True:
         order = pipe.recv()
-        worker.hosts, worker.deadline = order["hosts"], order["deadline"]
+        worker.hosts, worker.deadline, worker.ending = order["hosts"], order["deadline"], None
+        worker.is_first_launch = order["is_new"]
+        worker.proven.update(order["proven"])
         stop_now.clear()
-        os.chdir(workspace.logs)
-        try:
-            if order["campaign"]:
-                worker.check_fit(order["campaign"])
-            if order["solo"]:
-                Rocket(solo, fworker, order["fw_id"]).run()
-            else:
-                stock = stock or LaunchPad(**settings, strm_lvl="ERROR")
-                if not order["ours"]:
-                    os.chdir(create_datestamp_dir(workspace.logs, logging.getLogger(__name__), "launcher_"))
-                Rocket(stock, fworker, order["fw_id"]).run()
-            pipe.send({"fizzled": order["solo"] and solo.last_state != "COMPLETED"})
-        except InputError as error:
-            pipe.send({"unfit": str(error)})
+        launcher.launch(order["fw_id"], workspace.logs, order["ours"], order["is_new"], errors := io.StringIO())
+        if worker.ending is None:  # A job or step that has failed is reported by `status`.
+            sys.stderr.write(errors.getvalue())
+        pipe.send({"fizzled": order["ours"] and worker.ending is None, **(worker.ending or {})})
 
 
 class Agent:
@@ -88,13 +74,17 @@ class Agent:
         os.dup2(2, 1)  # What tasks print must not be taken for a reply.
         self.processes: dict[Connection, multiprocessing.process.BaseProcess] = {}
         self.busy: dict[Connection, int] = {}
+        self.frozen: Counter[Connection] = Counter()
 
     def run(self) -> None:
         """Serve until the input closes."""
-        unread = b""
+        unread, looked, pause = b"", time.monotonic(), self.workspace.site.lost_after_seconds / BEATS_PER_TIMEOUT
         try:
             while True:
-                for ready in wait([0, *self.processes]):
+                if time.monotonic() - looked > pause:
+                    looked = time.monotonic()
+                    self._end_frozen_workers()
+                for ready in wait([0, *self.processes], pause):
                     if isinstance(ready, Connection):
                         self._collect(ready)
                         continue
@@ -105,6 +95,15 @@ class Agent:
                         self._obey(json.loads(line))
         finally:
             self._end_workers()
+
+    def _end_frozen_workers(self) -> None:
+        """One that something has stopped would keep its cores for good."""
+        for pipe, process in self.processes.items():
+            with contextlib.suppress(psutil.Error):
+                is_stopped = psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+                self.frozen[pipe] = self.frozen[pipe] + 1 if is_stopped else 0
+                if self.frozen[pipe] > BEATS_PER_TIMEOUT:
+                    process.kill()
 
     def _obey(self, order: Message) -> None:
         if order.get("checkpoint"):
@@ -120,7 +119,7 @@ class Agent:
     def _start_worker(self, kind: str | None) -> Connection:
         # Workers inherit what is loaded here, so a wide node loads it once. They report any failure themselves.
         with contextlib.suppress(Exception):
-            _ = own_version(), self.workspace.site, Address.of(self.workspace), kind and campaign_class(kind)
+            _ = code.own_version(), Address.of(self.workspace), kind and code.campaign_class(kind, self.workspace.root)
         ours, theirs = multiprocessing.Pipe()
 
         def start(parent: int = os.getpid()) -> None:
@@ -155,5 +154,4 @@ if __name__ == "__main__":
     # The pilot decides when to stop. SLURM signals every process of a job, so its signals are its to hear.
     for number in (signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
-    logging.getLogger("rocket.launcher").disabled = True  # Three lines for each Firework, that say nothing new.
     Agent(Workspace(Path(sys.argv[1]))).run()

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from orchestrator.campaign import campaign_class, kinds
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import CalculationError, InputError, InterruptionError, WorkError
 from orchestrator.host import mpi, slurm
 from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle.code import campaign_class, kinds
 from orchestrator.store import Store
 from orchestrator.store.address import Address
 from orchestrator.validation import read_yaml
@@ -35,10 +35,10 @@ def _disk(workspace: Workspace) -> str:
 
 
 def _engine(workspace: Workspace, kind: str) -> str:
-    study, site = campaign_class(kind), workspace.site
-    found = f"{study.engine.engine} {study.engine.version(site)}"
-    if (calculation := study.trial()) is None:
-        return found
+    if (calculation := campaign_class(kind).trial()) is None:
+        return "can be imported"
+    site = workspace.site
+    found = f"{calculation.engine} {calculation.version(site)}"
     potential = calculation.potential_hash(site)
     with tempfile.TemporaryDirectory(dir=workspace.runs) as folder:
         try:
@@ -53,7 +53,7 @@ def _engine(workspace: Workspace, kind: str) -> str:
 def _mpi(workspace: Workspace) -> str:
     allocation = slurm.Allocation.current()
     hosts = list(allocation.cores) if allocation and len(allocation.cores) > 1 else [socket.gethostname()] * 2
-    list(mpi.run_strictly(workspace, hosts, abs, range(len(hosts))))
+    list(mpi.Launch(workspace, hosts, [abs, range(len(hosts))]).outcomes(len(hosts)))
     return f"{len(hosts)} ranks saw each other, on {', '.join(sorted(set(hosts)))}"
 
 
@@ -70,9 +70,8 @@ def _slurm(workspace: Workspace) -> str:
         )
     address = Address.of(workspace)
     local = address.embedded and address.listen == "127.0.0.1"
-    return f"partitions {', '.join(partitions)}" + (
-        ". For other nodes to reach the database, set `listen` in launchpad.yaml" * local
-    )
+    advice = ". For other nodes to reach the database, set `listen` in launchpad.yaml" if local else ""
+    return f"partitions {', '.join(partitions)}{advice}"
 
 
 def examine(workspace: Workspace) -> Iterator[tuple[str, bool, str]]:

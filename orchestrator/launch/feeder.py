@@ -8,18 +8,26 @@ import time
 import warnings
 from collections.abc import Callable
 
-from orchestrator.errors import WorkError
+from orchestrator.errors import InputError, WorkError
 from orchestrator.host import slurm
 from orchestrator.host.programs import program
 from orchestrator.host.workspace import Workspace
 from orchestrator.launch import fireworks_tools
 from orchestrator.lifecycle import recovery
 from orchestrator.results import status
+from orchestrator.results.estimate import too_long
 from orchestrator.store import Store
-from orchestrator.store.queue import worker_query
+from orchestrator.store.adapter.tickets import Wanted
 from orchestrator.validation import read_yaml
 
 MAX_FRUITLESS = 3
+
+
+def _check_walltime(workspace: Workspace, store: Store, name: str | None) -> None:
+    for campaign in (each["_id"] for each in store.campaigns.all(running=True) if name in (None, each["_id"])):
+        job = store.jobs.longest_wait(campaign)
+        if job and (reason := too_long(workspace, job["engine"], job["checkpoint_seconds"])):
+            raise InputError(f"{campaign} cannot finish, because {reason}")
 
 
 def feed(workspace: Workspace, store: Store, name: str | None, allocations: int, tick: Callable[[], None]) -> None:
@@ -35,9 +43,9 @@ def feed(workspace: Workspace, store: Store, name: str | None, allocations: int,
     adapter = SlurmAdapter.from_dict(read_yaml(workspace.config / "my_qadapter.yaml"))
     launchpad = LaunchPad.from_file(str(workspace.private / "my_launchpad.yaml"))
     cores = int(adapter.get("nodes") or 1) * int(adapter.get("ntasks_per_node") or 1)
-    query, site = worker_query(workspace.fworker), workspace.site
+    wanted, site = Wanted(workspace.fworker), workspace.site
     launches, submitted, faults = -1, set[str](), 0
-    while status.goes_on(store, name):
+    while status.has_work(store, name):
         recovery.sweep(store, site)
         if launches != (launches := store.queue.launches_so_far()):
             submitted.clear()
@@ -47,7 +55,9 @@ def feed(workspace: Workspace, store: Store, name: str | None, allocations: int,
                     f"{MAX_FRUITLESS} allocations ended without starting anything. See the slurm-*.out "
                     f"files in {workspace.logs}; is `walltime` long enough for one job?"
                 )
-            ready = store.queue.count(["READY"], query, allocations * cores)
+            ready = store.queue.count_ready(wanted, allocations * cores)
+            if ready and not live:
+                _check_walltime(workspace, store, name)
             for _ in range(math.ceil(ready / cores) - len(live)):
                 job = launch_rocket_to_queue(
                     launchpad, FWorker.from_dict(workspace.fworker), adapter, str(workspace.logs), strm_lvl="ERROR"

@@ -22,6 +22,8 @@ class Node:
         self.name, self.cores, self.free = name, cores, cores
         self.unfit: set[str] = set()
         """The campaigns that this node cannot run."""
+        self.proven: set[str] = set()
+        """The engines that it has run."""
         self.agent: subprocess.Popen[bytes] | None = None
         self._command, self._unread = command, b""
 

@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -22,10 +23,11 @@ from orchestrator.launch import fireworks_tools
 from orchestrator.launch.nodes import Node, nodes_of, with_news
 from orchestrator.lifecycle import recovery
 from orchestrator.store import Store
-from orchestrator.store.queue import SEEDS, TASK_MODULE, Firework, worker_query
+from orchestrator.store.adapter.tickets import Ticket, Wanted
 
 MAX_FAULTS_IN_A_ROW = 20
 _FIRST_POLL = 0.05
+_LAST_PATIENCE = 5
 
 
 class Pilot:
@@ -38,8 +40,7 @@ class Pilot:
         allocation = Allocation.current()
         self.deadline = allocation.deadline if allocation else math.inf
         self.nodes = nodes_of(workspace, allocation, cores)
-        self.query = worker_query(workspace.fworker) | ({"spec.campaign_name": campaign} if campaign else {})
-        self.running: dict[int, tuple[Firework, list[Node]]] = {}
+        self.running: dict[int, tuple[Ticket, list[Node]]] = {}
         self._requeued: set[int] = set()
         """Of those running, the ones that recovery or a user has queued again before their end was reported."""
         self.problems: dict[str, str] = {}
@@ -57,8 +58,8 @@ class Pilot:
         try:
             self._environment = {**os.environ, **ONE_THREAD, **fireworks_tools.environment(self.workspace)}
             recovery.sweep(self.store, self.site, force=True)
-            if reserved and (firework := self.store.queue.find(reserved)) and firework["state"] == "RESERVED":
-                self._place(firework)
+            if reserved and (ticket := self.store.queue.find(reserved)) and ticket.state == "RESERVED":
+                self._place(ticket)
             self._loop(tick)
         finally:
             self._shut_down()
@@ -69,6 +70,7 @@ class Pilot:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
+        self.store.patience.seconds = _LAST_PATIENCE  # Recovery puts back what this pilot then cannot.
         grace = self.site.checkpoint_seconds if number == signal.SIGUSR1 else 0
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
 
@@ -93,44 +95,34 @@ class Pilot:
                 swept = time.monotonic()
             tick()
 
-    def _wanted(self) -> dict[str, Any]:
+    def _wanted(self) -> Wanted:
         """What this pilot can run: no campaign that it is unfit for, and no job too long for the time left."""
-        conditions: list[dict[str, Any]] = [self.query]
-        if self._requeued:
-            conditions.append({"fw_id": {"$nin": list(self._requeued)}})
-        if self.problems:
-            conditions.append({"spec.campaign_name": {"$nin": list(self.problems)}})
-        if self.deadline < math.inf:
-            left = (self.deadline - time.time()) / TIME_MARGIN
-            wide = [
-                {"spec.engine": engine, "spec.checkpoint_seconds": {"$lte": left * self.site.ranks(engine)}}
-                for engine in ("lammps", "siesta")
-            ]
-            conditions.append({"$nor": [{"spec.checkpoint_seconds": {"$gt": left}, "$nor": wide}]})
-        return {"$and": conditions}
+        left = (self.deadline - time.time()) / TIME_MARGIN
+        ranks = {engine: settings.ranks for engine, settings in self.site.engines.items()}
+        return Wanted(self.workspace.fworker, self.campaign, self._requeued, self.problems, left, ranks)
 
     def _fill(self) -> None:
         while any(node.free for node in self.nodes) and not self.signal:
-            if not (firework := self.store.queue.reserve(self._wanted())):
+            if not (ticket := self.store.queue.reserve(self._wanted())):
                 return
-            if firework["fw_id"] in self.running:
-                self._requeued.add(firework["fw_id"])
-                self.store.queue.put_back(firework["fw_id"])
+            if ticket.fw_id in self.running:
+                self._requeued.add(ticket.fw_id)
+                self.store.queue.put_back(ticket.fw_id)
                 continue
-            if firework["spec"].get("useful_ranks", 1) > 1 and self.running:
+            if ticket.spec.get("useful_ranks", 1) > 1 and self.running:
                 self._collect(1.0)  # The Firework that opened this step is about to give its cores back.
-            if not self._place(firework):
+            if not self._place(ticket):
                 # Nothing else starts until enough cores are free, so a wide job is never starved.
-                self.store.queue.put_back(firework["fw_id"])
-                if firework["spec"].get("campaign_name") not in self.problems:
+                self.store.queue.put_back(ticket.fw_id)
+                if ticket.campaign not in self.problems:
                     return
 
-    def _place(self, firework: Firework) -> bool:
+    def _place(self, ticket: Ticket) -> bool:
         """Start a Firework if it fits. An engine stays on one node; a step takes what is free anywhere."""
-        spec, name = firework["spec"], firework["spec"].get("campaign_name")
+        spec, name = ticket.spec, ticket.campaign
         nodes = sorted((node for node in self.nodes if name not in node.unfit), key=lambda node: -node.free)
-        ranks = self.site.ranks(spec.get("engine", ""))
-        if ranks > max(node.cores for node in self.nodes):
+        ranks = self.site.ranks(spec["engine"]) if ticket.task == "Simulate" else 1
+        if name and ranks > max(node.cores for node in self.nodes):
             self.problems[name] = f"env.{spec['engine']}.ranks is {ranks}, more than the cores that a node has here"
         if not nodes or nodes[0].free < ranks:
             return False
@@ -140,13 +132,17 @@ class Pilot:
             taken = sorted(spread[: min(spec["useful_ranks"], self.site.max_step_ranks)], key=nodes.index)
         for node in taken:
             node.free -= 1
-        self.running[firework["fw_id"]] = firework, taken
+        self.running[ticket.fw_id] = ticket, taken
         self.launched += 1
-        order = {"fw_id": firework["fw_id"], "campaign": name, "deadline": self.deadline, "ours": _is_ours(firework)}
-        order |= {"hosts": [node.name for node in taken], "solo": bool(name) and not firework["launches"]}
-        order["kind"] = self._kind_of(name) if name else None
+        order: dict[str, Any] = {
+            "fw_id": ticket.fw_id,
+            "deadline": self.deadline,
+            "ours": bool(ticket.task),
+            "is_new": ticket.is_new,
+        }
+        order |= {"hosts": [node.name for node in taken], "proven": sorted(taken[0].proven)}
         taken[0].start(self._environment)
-        taken[0].send(order)
+        taken[0].send({**order, "kind": self._kind_of(name) if name else None})
         return True
 
     def _collect(self, timeout: float) -> bool:
@@ -160,42 +156,45 @@ class Pilot:
         return bool(answering)
 
     def _settle(self, reply: dict[str, Any]) -> None:
-        firework, taken = self.running.pop(reply["fw_id"])
-        self._requeued.discard(reply["fw_id"])
+        ticket, taken = self.running.pop(reply["fw_id"])
+        self._requeued.discard(ticket.fw_id)
         for node in taken:
             node.free += 1
-        if "unfit" in reply:
-            name = firework["spec"]["campaign_name"]
-            self.store.queue.requeue([reply["fw_id"]])
+        if "unfit" in reply and (name := ticket.campaign):
+            self.store.queue.requeue([ticket.fw_id])
             self.launched -= 1
             taken[0].unfit.add(name)
             if all(name in node.unfit for node in self.nodes):
                 self.problems[name] = reply["unfit"]
         elif reply.get("died") or reply.get("fizzled"):
-            self._release(firework, None if self.signal else "its worker died")
+            self._release(ticket, None if self.signal else "its worker died")
             self._faults += 1
             if self._faults >= MAX_FAULTS_IN_A_ROW + sum(node.cores for node in self.nodes):
                 raise WorkError(f"{self._faults} Fireworks in a row lost their worker; the messages above say why")
         else:
             self._faults = 0
+            taken[0].proven.update(filter(None, [reply.get("proven")]))
 
-    def _release(self, firework: Firework, loss: str | None) -> None:
-        if _is_ours(firework):
-            recovery.release(self.store, self.site, firework["fw_id"], loss)
+    def _release(self, ticket: Ticket, loss: str | None) -> None:
+        if ticket.task:
+            recovery.release(self.store, self.site, ticket, loss)
         else:
-            print(f"Firework {firework['fw_id']} was cut off; see `lpad detect_lostruns`", file=sys.stderr)
+            print(f"Firework {ticket.fw_id} was cut off; see `lpad detect_lostruns`", file=sys.stderr)
 
     def _work_may_come(self, idle_seconds: float) -> bool:
         """With nothing running here: whether to stay."""
         names = [self.campaign] if self.campaign else None
         running = {each["_id"] for each in self.store.campaigns.all(running=True) if not names or each["_id"] in names}
-        if self.store.queue.count(["READY"], self._wanted(), 1):
+        if self.store.queue.count_ready(wanted := self._wanted(), 1):
             return True
-        if self.deadline < math.inf and self.store.queue.count(["READY"], self.query, 1):
-            return False  # All that is left is too long for this allocation.
+        if self.deadline < math.inf and self.store.queue.count_ready(replace(wanted, seconds=math.inf), 1):
+            print(
+                "Each job that is left needs more time than this allocation has; see `hexworks plan`", file=sys.stderr
+            )
+            return False
         if self.campaign:
             return bool(running - set(self.problems))
-        expected = running - set(self.problems) or self.store.queue.count(["RESERVED", "RUNNING"], SEEDS, 1)
+        expected = running - set(self.problems) or any(seed.state != "FIZZLED" for seed in self.store.queue.seeds())
         return bool(expected) and idle_seconds < self.site.idle_seconds
 
     def _shut_down(self) -> None:
@@ -204,16 +203,12 @@ class Pilot:
             node.hang_up()
         for node in self.nodes:
             node.wait()
-        for firework, _ in self.running.values():
+        for ticket, _ in self.running.values():
             # A step has no checkpoint, so one that is longer than any allocation must not be tried for ever.
-            timed_out = "useful_ranks" in firework["spec"] and self.signal == signal.SIGUSR1
-            self._release(firework, "the allocation ran out of time" if timed_out else None)
+            timed_out = "useful_ranks" in ticket.spec and self.signal == signal.SIGUSR1
+            self._release(ticket, "the allocation ran out of time" if timed_out else None)
 
     def raise_problems(self) -> None:
         """Raise InputError if there was a campaign that this pilot could not run."""
         if self.problems:
             raise InputError("; ".join(f"cannot run {name} here: {why}" for name, why in self.problems.items()))
-
-
-def _is_ours(firework: Firework) -> bool:
-    return any(TASK_MODULE in task.get("_fw_name", "") for task in firework["spec"]["_tasks"])

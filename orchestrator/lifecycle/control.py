@@ -1,88 +1,133 @@
-"""What a user does to a campaign: add it, retry it, cancel it."""
+"""What a user does to a campaign: add it, retry it, run jobs again, cancel it."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from orchestrator import FORMAT
-from orchestrator.campaign import Campaign
 from orchestrator.errors import InputError
-from orchestrator.host.files import file_hash
-from orchestrator.host.process import mpi_launcher
-from orchestrator.host.site import Site
-from orchestrator.lifecycle import gates
-from orchestrator.steps.plan import check_jobs
+from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import code, definition, gates, transitions
+from orchestrator.lifecycle.code import Loaded
 from orchestrator.store import Store
-from orchestrator.store.base import now
-from orchestrator.store.documents import CampaignDocument
-
-_RUNNING = {"state": "running", "paused": False, "message": "", "step": None, "losses": 0, "untrained": False}
+from orchestrator.store.documents import CampaignDocument, JobDocument
 
 
-def _files(value: Any) -> Iterator[Path]:
-    if isinstance(value, Path):
-        yield from sorted(path for path in value.iterdir() if path.is_file()) if value.is_dir() else [value]
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _files(each)
+def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
+    """Create the campaign, revise it if it has changed, or resume it if it had stopped.
 
-
-def fingerprint(study: Campaign[Any], site: Site) -> str:
-    """Check that the campaign can run here, or raise InputError. Returns a digest of all it depends on."""
-    mpi_launcher(site, ["localhost"])
-    files = [file_hash(path) for path in _files(study.parameters.model_dump())]
-    parts = [study.parameters.model_dump(mode="json"), files, check_jobs(study, site)]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def register(store: Store, kind: str, study: Campaign[Any], digest: str) -> CampaignDocument:
-    """Create the campaign, revise it if `digest` is new, or resume it if it had stopped.
-
-    A campaign that is running or complete, and has not changed, is left alone.
+    `planned` is what `definition.check` gave. A campaign that is running or complete, and has not
+    changed, is left alone.
     """
-    name = study.parameters.name
-    fresh: dict[str, Any] = {**_RUNNING, "parameters": study.parameters.model_dump(mode="json"), "fingerprint": digest}
-    fresh |= {"round": 0, "phase": "plan", "next_reduce": 0.0, "started_at": now()}
-    first = {"_id": name, "format": FORMAT, "kind": kind, "parallel_training": study.parallel_training}
-    store.campaigns.insert({**first, **fresh, "revision": 1, "version": 1, "created_at": now()})  # type: ignore[typeddict-item]
-    while (campaign := store.campaigns.get(name))["fingerprint"] != digest:
-        if campaign["kind"] != kind:
-            raise InputError(f"{name} is already a {campaign['kind']} campaign; choose another `name`")
-        store.jobs.retry(name)
-        store.campaigns.update(campaign, {**fresh, "revision": campaign["revision"] + 1})
-    if _has_stopped_short(campaign):
-        store.jobs.retry(name)
-        return resume(store, campaign)
-    return campaign
+    name, wanted = loaded.campaign.parameters.name, definition.of(loaded)
+    campaign = transitions.create(store, name, {**wanted, "planned": planned})
+    kinds = campaign["kind"], loaded.kind
+    if code.family(kinds[0]) != code.family(kinds[1]) and not all(map(code.file_of, kinds)):
+        raise InputError(f"{name} is already a {campaign['kind']} campaign; choose another `name`")
+    try:
+        stored = definition.load(loaded.workspace, campaign).parameters
+    except InputError:
+        stored = {}
+    same_files = campaign["files"] in (None, wanted["files"])
+    same_jobs = (
+        planned == (campaign["planned"] or definition.digest_of_stored(store, campaign))
+        and same_files
+        and all(stored.get(key) == loaded.parameters[key] for key in ("use_published", "load"))
+        and not definition.has_other_jobs_code(campaign["code"], loaded.code)
+        and definition.is_as_planned(store, campaign, loaded)
+    )
+    is_same = same_jobs and stored == loaded.parameters and not definition.has_other_code(campaign["code"], loaded.code)
+    wanted["planned"] = planned
+    revision = campaign["revision"]
+    while campaign["revision"] == revision:
+        if not is_same:
+            _release(store, campaign)
+            if revised := transitions.revise(store, campaign, wanted, same_jobs):
+                return revised
+        elif all(campaign.get(key) == value for key, value in wanted.items()):
+            return _go_on(store, campaign, always=False)[1]
+        else:
+            transitions.restate(store, campaign, wanted)
+        campaign = store.campaigns.get(name)
+    return register(store, loaded, planned)
 
 
-def _has_stopped_short(campaign: CampaignDocument) -> bool:
-    return campaign["state"] in ("failed", "cancelled") or (campaign["state"] == "completed" and campaign["untrained"])
+def _release(store: Store, campaign: CampaignDocument) -> int:
+    store.queue.release(campaign["_id"])
+    return store.jobs.retry(campaign["_id"])
 
 
-def resume(store: Store, campaign: CampaignDocument) -> CampaignDocument:
-    """Make the campaign run its waiting jobs and train again."""
-    phase = "plan" if campaign["phase"] == "plan" else "enqueue"
-    return store.campaigns.force(campaign["_id"], {**_RUNNING, "phase": phase, "started_at": now()}) or campaign
+def _go_on(store: Store, campaign: CampaignDocument, always: bool) -> tuple[int, CampaignDocument]:
+    """Try again what has failed or is held, if the campaign has stopped short or `always`. Counts the jobs."""
+    name, state = campaign["_id"], campaign["state"]
+    stopped = state in ("failed", "cancelled") or (state == "completed" and campaign["untrained"])
+    stopped = stopped or (state == "running" and bool(store.queue.count_held(name)))
+    if not (stopped or always):
+        return 0, campaign
+    count = _release(store, campaign) + store.members.remark(name, ["failed", "gone"], ["features", "then"])
+    return count, _resumed(store, name) if count or stopped else campaign
 
 
-def retry(store: Store, name: str) -> int:
-    """Run the failed jobs again, and go on with a campaign that had stopped. Returns their number."""
-    campaign = store.campaigns.get(name)
-    count = store.jobs.retry(name)
-    if count or _has_stopped_short(campaign):
-        resume(store, campaign)
-        gates.advance(store, name)
+def _resumed(store: Store, name: str, queue: bool = True) -> CampaignDocument:
+    while not (resumed := transitions.resume(store, store.campaigns.get(name), queue)):
+        pass
+    return resumed
+
+
+def retry(workspace: Workspace, store: Store, name: str) -> int:
+    """Try the failed jobs and analyses again, and go on with a campaign that had stopped. Returns their number."""
+    count, campaign = _go_on(store, store.campaigns.get(name), always=True)
+    may_be_edited = campaign["state"] == "completed" and (stored := campaign["code"]) and stored["files"]
+    if may_be_edited and definition.has_other_code(stored, definition.load(workspace, campaign).code):
+        _resumed(store, name)  # Its first step makes the new revision.
+    gates.advance(store, name)
     return count
+
+
+def find_jobs(store: Store, name: str, prefixes: Sequence[str]) -> list[JobDocument]:
+    """The campaign's jobs with these ids, or with ids that start so."""
+    ids = []
+    for prefix in prefixes:
+        if len(found := store.jobs.starting_with(name, prefix.strip().lower())) != 1:
+            raise InputError(f"{name} has {'several jobs' if found else 'no job'} whose id starts with {prefix!r}")
+        ids += found
+    return store.jobs.find(ids)
+
+
+def rerun(store: Store, name: str, jobs: Sequence[JobDocument], queue: bool = True) -> int:
+    """Run these jobs again though they have finished, and then all that follows from them. Returns their number.
+
+    Without `queue`, the caller runs them under a Firework that it has.
+    """
+    if ingested := [job["_id"] for job in jobs if job["provenance"]["source"] == "ingested"]:
+        raise InputError(f"job {ingested[0]} was made elsewhere, so it cannot be run here. Ingest it again")
+    finished = [job for job in jobs if job["state"] in ("done", "failed")]
+    store.members.rerun(finished)
+    for other in {each for job in finished for each in job["campaigns"]} - {name}:
+        if (campaign := store.campaigns.find(other)) and campaign["state"] == "completed":
+            transitions.resume(store, campaign)
+            gates.advance(store, other)
+    if finished:
+        _resumed(store, name, queue or store.campaigns.get(name)["state"] in ("failed", "cancelled"))
+        gates.advance(store, name)
+    return len(finished)
+
+
+def redo(store: Store, name: str, step: str) -> None:
+    """Do a step that has finished again, and the steps that follow it."""
+    while True:
+        campaign = store.campaigns.get(name)
+        changes = {"redo": campaign["redo"] + 1} if step == "Reduce" else {}
+        if step in ("Train", "Report"):
+            changed = transitions.resume(store, campaign)
+        else:
+            changed = transitions.revise(store, campaign, changes, same_jobs=step == "Reduce")
+        if changed:
+            return gates.advance(store, name)
 
 
 def cancel(store: Store, name: str) -> bool:
     """Stop a campaign, keeping what it has finished. Returns False if it was complete already."""
-    if store.campaigns.get(name)["state"] == "completed":
-        return False
-    gates.halt(store, name, {"state": "cancelled", "paused": False, "message": ""})
-    return True
+    while (campaign := store.campaigns.get(name))["state"] != "completed":
+        if transitions.cancel(store, campaign):
+            return True
+    return False

@@ -7,58 +7,66 @@ may call `advance` at any time: it looks only at the present state, and opens a 
 from __future__ import annotations
 
 import time
-from typing import Any
 
+from orchestrator.lifecycle import transitions
 from orchestrator.store import Store
-from orchestrator.store.documents import CampaignDocument, StepName
+from orchestrator.store.documents import CampaignDocument, JobDocument, StepName
 
 MAX_SHARD = 5000
 STEP_PRIORITY = 10
 FAILURES_BEFORE_PAUSE = 5
+_CHANCE_OF_FALSE_PAUSE = 0.01
 
 
 def advance(store: Store, name: str) -> None:
     """Open the campaign's next step, if one is due."""
-    campaign = store.campaigns.get(name)
-    if campaign["state"] != "running" or campaign["step"] or not (due := _due(store, campaign)):
+    campaign = store.campaigns.find(name)
+    if campaign and campaign["state"] == "completed" and store.members.count(name, "features", limit=1):
+        # Another campaign has finished a job that this one had to do without, unless a late Plan has added it.
+        store.members.drop(name, campaign["revision"])
+        if store.members.count(name, "features", limit=1):
+            campaign = transitions.resume(store, campaign)
+    if not campaign or campaign["state"] != "running" or campaign["step"] or not (due := _due(store, campaign)):
         return
     step, useful_ranks = due
     (fw_id,) = store.queue.new_ids(1)
-    if store.campaigns.update(campaign, {"step": {"name": step, "fw_id": fw_id}}):
-        store.queue.add(name, step, {fw_id: {"_priority": STEP_PRIORITY, "useful_ranks": useful_ranks}})
+    if transitions.open_step(store, campaign, step, fw_id):
+        store.queue.add(name, step, {fw_id: {"useful_ranks": useful_ranks}}, STEP_PRIORITY)
 
 
 def _due(store: Store, campaign: CampaignDocument) -> tuple[StepName, int] | None:
+    name = campaign["_id"]
     if campaign["phase"] != "simulate":
         return ("Report" if campaign["phase"] == "report" else "Plan"), 1
     # Asked in this order, a job that ends between the two questions is not missed.
-    outstanding = store.jobs.any_outstanding(campaign["_id"])
-    unreduced = store.jobs.count_unreduced(campaign["_id"], MAX_SHARD)
-    early = unreduced >= campaign["parameters"]["shard"] and time.time() >= campaign["next_reduce"]
+    outstanding = store.jobs.any_outstanding(name)
+    unreduced = store.members.count(name, "features", limit=MAX_SHARD)
+    early = time.time() >= campaign["next_reduce"] and (
+        unreduced >= campaign["parameters"]["shard"] or (campaign["chained"] and store.members.is_overdue(name))
+    )
     if unreduced and (early or unreduced == MAX_SHARD or not outstanding):
         return "Reduce", max(1, unreduced // 2)
     return None if outstanding else ("Train", MAX_SHARD if campaign["parallel_training"] else 1)
 
 
-def halt(store: Store, name: str, changes: dict[str, Any]) -> None:
-    """Stop a campaign. Its running jobs stop at their workers' next heartbeat."""
-    store.campaigns.force(name, {**changes, "step": None})
-    store.queue.withdraw(name)
+def pause_if_many_fail(store: Store, name: str, job: JobDocument, cause: str) -> None:
+    """Count a job that has failed, and pause the campaign if too many have in the same way with no success between."""
+    while (campaign := store.campaigns.find(name)) and campaign["state"] == "running" and not job.get("retried"):
+        streak = {"cause": cause, "done": store.jobs.count(name, "done"), "jobs": 1}
+        if (last := campaign["streak"]) and (last["cause"], last["done"]) == (cause, streak["done"]):
+            streak["jobs"] = last["jobs"] + 1
+        if _is_too_long(store, campaign, streak["jobs"], streak["done"]):  # type: ignore[arg-type]
+            reason = f"{streak['jobs']} jobs in a row failed in the same way ({cause})"
+            if transitions.pause(store, campaign, f"{reason}. Mend the cause, then run `hexworks retry {name}`"):
+                return
+        elif transitions.note_failure(store, campaign, streak):
+            return
 
 
-def pause_if_all_fail(store: Store, name: str) -> None:
-    """Pause a campaign whose jobs so far have all failed, several of them in the same way."""
-    campaign = store.campaigns.get(name)
-    since = campaign["started_at"]
-    if campaign["state"] != "running" or store.jobs.count(name, "done", limit=1, since=since):
-        return
-    worst = next(iter(store.jobs.failures(name, since)), {"jobs": 0})
+def _is_too_long(store: Store, campaign: CampaignDocument, failed: int, done: int) -> bool:
+    name = campaign["_id"]
     # Failures come sooner than results, so they must also outnumber the jobs that are still running.
-    if worst["jobs"] >= max(FAILURES_BEFORE_PAUSE, store.jobs.count(name, "running")) and store.jobs.count(
-        name, "waiting", limit=1
-    ):
-        message = (
-            f"paused, because the first {worst['jobs']} jobs failed in the same way ({worst['cause']}). "
-            f"Mend the cause, then run `hexworks retry {name}`"
-        )
-        halt(store, name, {"state": "failed", "paused": True, "message": message})
+    if failed < max(FAILURES_BEFORE_PAUSE, store.jobs.count(name, "running")):
+        return False
+    by_chance = done * campaign["parameters"]["max_failed_fraction"] ** failed
+    return by_chance < _CHANCE_OF_FALSE_PAUSE and bool(store.jobs.count(name, "waiting", limit=1))

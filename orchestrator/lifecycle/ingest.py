@@ -6,69 +6,82 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.campaign import INGESTED, Ingested, campaign_class, kinds
+from orchestrator.campaign import INGESTED, Ingested
 from orchestrator.errors import InputError
 from orchestrator.host.files import file_hash
-from orchestrator.lifecycle import control
-from orchestrator.steps import plan as planning
+from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import code, definition, transitions
+from orchestrator.lifecycle.code import Loaded
+from orchestrator.lifecycle.enrolment import new_job
+from orchestrator.lifecycle.identity import job_id
 from orchestrator.store import Store
 from orchestrator.store.base import batches, now
-from orchestrator.store.documents import Membership, Provenance
-from orchestrator.store.results import encode
+from orchestrator.store.derived import Choice, Entry
+from orchestrator.store.documents import JobDocument, Made, Provenance, Use
+from orchestrator.store.values import scalars, storable
 from orchestrator.validation import validate
 
 
-def _read(paths: Sequence[Path], candidates: list[str], timestep_fs: float) -> Iterator[tuple[str, Ingested]]:
+def made_by(loaded: Loaded) -> Made:
+    """What an ingested run's features are recorded with. They cannot be made again without its files."""
+    return Made(attempt=INGESTED, code=loaded.code["features"] + loaded.code["ingest"], library="", inputs="")
+
+
+def _read(root: Path, paths: Sequence[Path], kinds: list[str], timestep_fs: float) -> Iterator[tuple[str, Ingested]]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder")
-        for kind in candidates:
-            if run := campaign_class(kind).ingest(path, timestep_fs):
-                candidates = [kind]
+        for kind in kinds:
+            if run := code.campaign_class(kind, root).ingest(path, timestep_fs):
+                kinds = [kind]
                 yield kind, run
                 break
         else:
-            raise InputError(
-                f"{path}: not a run that a {' or '.join(candidates)} campaign can take; see `hexworks inspect`"
-            )
+            raise InputError(f"{path}: not a run that a {' or '.join(kinds)} campaign can take; see `hexworks inspect`")
 
 
-def ingest(store: Store, name: str, paths: Sequence[Path], timestep_fs: float) -> dict[str, Any]:
+def _document(loaded: Loaded, path: Path, run: Ingested) -> tuple[JobDocument, Entry]:
+    try:
+        result, features = storable(run.result), Entry(made_by(loaded), storable(run.features))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    use = Use(role=INGESTED, round=0, order="", inputs=run.inputs)
+    use["features"], use["scalars"] = features.key, scalars(features.values, run.inputs, result)
+    family = code.family(loaded.kind)
+    key = job_id(family, INGESTED, [file_hash(each) for each in run.files], run.settings)
+    job = new_job(key, family, loaded.campaign.parameters.name, None, use)
+    job["state"], job["attempt"], job["reduced"], job["finished_at"] = "done", INGESTED, True, now()
+    job["engine"], job["result"], job["settings"] = run.engine or "", result, run.settings
+    job["estimate_seconds"] = job["checkpoint_seconds"] = 0.0
+    job["provenance"] = Provenance(source="ingested", engine_version=run.engine_version, potential_hash=None)
+    return job, features
+
+
+def ingest(workspace: Workspace, store: Store, name: str, paths: Sequence[Path], timestep_fs: float) -> dict[str, Any]:
     """Add all of the runs, or none. A campaign that does not exist is made, with no jobs of its own.
 
     Returns how many runs were `added`, and which of them are `set_apart` for having other `settings`.
     """
     campaign = store.campaigns.find(name)
-    runs = list(_read(paths, [campaign["kind"]] if campaign else kinds(), timestep_fs))
+    runs = list(_read(workspace.root, paths, [campaign["kind"]] if campaign else code.kinds(), timestep_fs))
     kind = runs[0][0]
-    study = campaign_class(kind)
-    if campaign is None:
-        empty = study(validate(study.parameter_type, {"name": name}, "ingest"))
-        control.register(store, kind, empty, digest="ingested")
-        store.campaigns.force(name, {"state": "completed", "phase": "report", "step": None})
+    if campaign:
+        loaded = definition.load(workspace, campaign)
+    else:
+        loaded = Loaded(workspace, kind, validate(code.campaign_class(kind).parameter_type, {"name": name}, "ingest"))
+    documents = [_document(loaded, path, run) for path, (_, run) in zip(paths, runs, strict=True)]
+    transitions.create(store, name, definition.of(loaded), only_ingests=True)
     before = store.jobs.count(name, "done")
-    for batch in batches((run for _, run in runs), 500):
-        jobs = [
-            planning.new_job(
-                planning.job_id(kind, INGESTED, [file_hash(path) for path in run.files], run.settings),
-                kind,
-                name,
-                Membership(revision=None, round=0, order=0, role=INGESTED),
-                **{"engine": study.engine.engine, "inputs": run.inputs, "result": encode(run.result)},
-                **{"state": "done", "reduced": True, "finished_at": now(), "settings": run.settings},
-                **{"estimate_seconds": 0.0, "checkpoint_seconds": 0.0},
-                provenance=Provenance(source="ingested", engine_version=run.engine_version, potential_hash=None),
-            )
-            for run in batch
-        ]
-        store.results.save_features([(job, run.features) for job, run in zip(jobs, batch, strict=True)])
-        store.jobs.add(name, jobs)
-    added, settings = store.jobs.count(name, "done") - before, store.results.settings(name) or {}
+    for batch in batches(documents, 500):
+        known = store.features.of([job["_id"] for job, _ in batch])
+        store.features.save(name, [Choice(job, known[job["_id"]], [features]) for job, features in batch])
+        store.members.add(name, [job for job, _ in batch], [])
+    added, settings = store.jobs.count(name, "done") - before, store.results.settings(name)
     apart = {
-        str(path): {key: value for key, value in run.settings.items() if settings.get(key) != value}
+        str(path): {key: value for key, value in run.settings.items() if settings[0].get(key) != value}
         for path, (_, run) in zip(paths, runs, strict=True)
-        if run.settings != settings
+        if run.settings not in settings
     }
-    if added and len(apart) < len(runs):
-        store.campaigns.force(name, {"untrained": True})
-    return {"added": added, "settings": settings, "set_apart": apart}
+    while added and len(apart) < len(runs) and not transitions.note_ingest(store, store.campaigns.get(name)):
+        pass
+    return {"added": added, "settings": settings[0], "set_apart": apart}

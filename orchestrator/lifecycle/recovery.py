@@ -7,17 +7,20 @@ so an outage, in which every heartbeat stops, can never make a healthy job look 
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
 
+import psutil
+
 from orchestrator.host import slurm
 from orchestrator.host.site import Site
-from orchestrator.lifecycle import gates
+from orchestrator.lifecycle import gates, transitions
 from orchestrator.store import Store
+from orchestrator.store.adapter.tickets import HELD, Ticket
 from orchestrator.store.base import now
-from orchestrator.store.documents import Failure, JobDocument, WorkerDocument
-from orchestrator.store.queue import Firework
+from orchestrator.store.documents import CampaignDocument, Failure, JobDocument, WorkerDocument
 from orchestrator.store.server import live_process
 from orchestrator.store.workers import machine
 
@@ -33,23 +36,29 @@ def release_job(store: Store, site: Site, job: JobDocument, seconds: float, loss
     store.jobs.release(job, losses, max(0, seconds) * job["provenance"].get("ranks", 1), failure)
 
 
-def release_step(store: Store, site: Site, fw_id: int, loss: str | None) -> None:
-    """If this Firework is a campaign's open step, open the step again, or give up on the campaign."""
-    if campaign := store.campaigns.with_step(fw_id):
-        losses = campaign["losses"] + (loss is not None)
-        message = f"a step lost its machine {losses} times in a row; the last time, {loss}"
-        failed = {"state": "failed", "message": message} if losses >= site.max_attempts else {}
-        store.campaigns.close_step(fw_id, {"losses": losses, **failed})
-        gates.advance(store, campaign["_id"])
+def release_step(store: Store, site: Site, campaign: CampaignDocument, loss: str | None) -> None:
+    """Open the campaign's step again, or give up on the campaign."""
+    transitions.lose_step(store, campaign, loss, site.max_attempts)
+    gates.advance(store, campaign["_id"])
 
 
-def release(store: Store, site: Site, fw_id: int, loss: str | None, last_seen: datetime | None = None) -> None:
+def release(store: Store, site: Site, ticket: Ticket, loss: str | None, last_seen: datetime | None = None) -> None:
     """Put a Firework whose worker has gone back in the queue, with whatever it had in hand."""
-    for job in store.jobs.running(fw_id):
+    for job in store.jobs.running(ticket.fw_id):
         release_job(store, site, job, ((last_seen or now()) - job["started_at"]).total_seconds(), loss)
-    release_step(store, site, fw_id, loss)
-    store.workers.forget(fw_id)
-    store.queue.requeue([fw_id])
+    for campaign in store.campaigns.all(running=True) if ticket.task != "Simulate" else ():
+        if _is_step(ticket, campaign):
+            release_step(store, site, campaign, loss)
+    store.workers.forget(ticket.fw_id)
+    store.queue.requeue([ticket.fw_id])
+
+
+def _is_step(ticket: Ticket | None, campaign: CampaignDocument) -> bool:
+    """After `lpad reset`, the id of a campaign's step may be that of any other Firework."""
+    step = campaign["step"]
+    if ticket is None or step is None:
+        return False
+    return (ticket.fw_id, ticket.task) == (step["fw_id"], step["name"]) and ticket.campaign in (None, campaign["_id"])
 
 
 def sweep(store: Store, site: Site, force: bool = False) -> None:
@@ -66,7 +75,7 @@ class _Sweep:
         self.store, self.site, self.at, self.earlier = store, site, at, earlier
         self.suspects: dict[str, datetime] = {}
 
-    def persists(self, *evidence: object, share: float = 1.0) -> bool:
+    def has_lasted(self, *evidence: object, share: float = 1.0) -> bool:
         """Whether exactly this has been seen for `share` of the timeout."""
         key = repr(evidence)
         self.suspects[key] = self.earlier.get(key, self.at)
@@ -80,62 +89,71 @@ class _Sweep:
         return bool(slurm_job) and self.allocations is not None and slurm_job not in self.allocations
 
     def is_lost(self, worker: WorkerDocument) -> bool:
+        cpu = None
         if worker["machine"] == machine():
-            return live_process(worker["pid"], worker["process_start"]) is None
+            if (process := live_process(worker["pid"], worker["process_start"])) is None:
+                return True
+            # One that computes without a break is silent too, but a frozen one uses no CPU.
+            with contextlib.suppress(psutil.Error):
+                cpu = process.cpu_times()[:2]
         if (self.at - worker["beat"]).total_seconds() < self.site.lost_after_seconds / 3:
             return False
-        return self.has_ended(worker["slurm_job"]) or self.persists(worker["_id"], worker["beat"])
+        return self.has_ended(worker["slurm_job"]) or self.has_lasted(worker["_id"], worker["beat"], cpu)
 
-    def is_abandoned(self, firework: Firework, workers: list[WorkerDocument]) -> bool:
+    def is_abandoned(self, ticket: Ticket, workers: list[WorkerDocument]) -> bool:
         if workers:
             return all([self.is_lost(worker) for worker in workers])  # noqa: C419  Every suspect must be noted.
-        if firework.get("reservation"):
-            return self.has_ended(firework["reservation"])
-        return self.persists(firework["fw_id"], firework["state"], firework["updated_on"])
+        if ticket.reservation:
+            return self.has_ended(ticket.reservation)
+        return self.has_lasted(ticket.fw_id, ticket.state, ticket.updated_on)
 
     def run(self) -> None:
         self.fireworks()
-        for firework in self.store.queue.locked():
-            if self.persists("lock", firework["fw_id"], firework["updated_on"], share=0.5):
-                self.store.queue.unlock(firework)
+        for ticket in self.store.queue.locked():
+            if self.has_lasted("lock", ticket.fw_id, ticket.updated_on, share=0.5):
+                self.store.queue.unlock(ticket)
         self.campaigns()
         self.store.workers.save_suspects(self.suspects)
 
     def fireworks(self) -> None:
         store, site = self.store, self.site
-        jobs, in_hand = store.jobs.running(), store.queue.in_hand()
+        jobs, in_hand = store.jobs.running(), {ticket.fw_id: ticket for ticket in store.queue.in_hand()}
         holders: dict[int | None, list[WorkerDocument]] = defaultdict(list)
-        for worker in store.workers.holding([each["fw_id"] for each in [*in_hand, *jobs]]):
+        for worker in store.workers.holding([*in_hand, *(job["fw_id"] for job in jobs)]):
             holders[worker["fw_id"]].append(worker)
-        for firework in in_hand:
-            workers = holders[firework["fw_id"]]
-            if self.is_abandoned(firework, workers):
+        for ticket in in_hand.values():
+            workers = holders[ticket.fw_id]
+            if self.is_abandoned(ticket, workers):
                 last_seen = max((worker["beat"] for worker in workers), default=None)
-                release(store, site, firework["fw_id"], _LOST if workers else None, last_seen)
-        # After a crash of the database, a job can be running in a Firework that is not.
-        known = {firework["fw_id"] for firework in in_hand}
-        for job in (job for job in jobs if job["fw_id"] not in known):
+                release(store, site, ticket, _LOST if workers else None, last_seen)
+        # After a crash of the database, a job can be running in a Firework that is not, or that another worker has.
+        for job in jobs:
             alive = any(each["_id"] == job["worker"] and not self.is_lost(each) for each in holders[job["fw_id"]])
-            if not alive and self.persists(job["_id"], job["started_at"], share=0.3):
+            if not alive and self.has_lasted(
+                job["_id"], job["started_at"], share=1 if job["fw_id"] in in_hand else 0.3
+            ):
                 release_job(store, site, job, 0, _LOST)
-        while fizzled := store.queue.fizzled(5000):
+        while fizzled := store.queue.fizzled_by_accident(5000):
             store.queue.requeue(fizzled)
             if len(fizzled) < 5000:
                 break
 
     def campaigns(self) -> None:
         store = self.store
-        for campaign in store.campaigns.all(running=True):
+        for campaign in store.campaigns.all():
             name, step = campaign["_id"], campaign["step"]
             if step:
-                firework = store.queue.find(step["fw_id"])
-                gone = firework is None or firework["state"] in ("COMPLETED", "ARCHIVED")
-                if gone and self.persists(name, campaign["version"], share=0.15):
-                    release_step(store, self.site, step["fw_id"], None)
-            elif (
-                campaign["phase"] == "simulate"
-                and not store.queue.any_unfinished(name)
-                and store.jobs.count(name, "waiting", limit=1)
-            ):
-                store.campaigns.update(campaign, {"phase": "enqueue"})
+                ticket = store.queue.find(step["fw_id"])
+                gone = not (ticket and _is_step(ticket, campaign)) or ticket.state in ("COMPLETED", "ARCHIVED")
+                if gone and self.has_lasted(name, campaign["version"], share=0.15):
+                    release_step(store, self.site, campaign, None)
+            elif (campaign["state"], campaign["phase"]) == ("running", "simulate") and self.lacks_fireworks(name):
+                transitions.queue_again(store, campaign)
             gates.advance(store, name)
+
+    def lacks_fireworks(self, name: str) -> bool:
+        """Whether a job is waiting that no Firework will run, and that its user is not holding back."""
+        if self.store.queue.any_unfinished(name):
+            return False
+        held = self.store.queue.of_jobs(name, *HELD)
+        return any(job["_id"] not in held for job in self.store.jobs.waiting(name))

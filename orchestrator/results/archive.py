@@ -1,14 +1,15 @@
 """Archives: finished jobs with their features, which any campaign can load in place of running them.
 
-An archive is gzipped lines of MongoDB's extended JSON: a header, then one job on each line. A job's
+An archive is gzipped lines of MongoDB's extended JSON: a header, then one use of a job on each line. A job's
 id covers its engine version and potential, so only exactly the same calculation is ever reused.
 """
 
 from __future__ import annotations
 
 import gzip
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,15 +18,21 @@ from orchestrator import FORMAT
 from orchestrator.campaign import Campaign
 from orchestrator.errors import InputError
 from orchestrator.host.files import replacing
+from orchestrator.host.stored import references
 from orchestrator.store import Store
 from orchestrator.store.base import batches, from_json, now, to_json
-from orchestrator.store.documents import JobDocument
+from orchestrator.store.derived import Entry
+from orchestrator.store.documents import CampaignDocument, JobDocument, Made
 from orchestrator.validation import check_file
 
 MAX_BYTES = 2**30
 MAX_UNPACKED_BYTES = 4 * 2**30
-_KEPT = ("inputs", "settings", "result", "corrections", "core_seconds", "cpu_seconds")
-_PROVENANCE = ("engine_version", "potential_hash", "hexworks_version", "ranks")
+LOADED = "loaded"
+"""The source and the attempt of a job that came from an archive."""
+_KEPT = ("kind", "settings", "result", "corrections", "core_seconds", "cpu_seconds")
+_PROVENANCE = ("engine_version", "potential_hash", "engine_code", "hexworks_version", "ranks")
+_FOLDERS = re.compile(r"^/.*/(?=.)|(?<![^\s'\"(=:])/(?:[^\s/]+/)+")
+"""Of a text that is a path, or of a path within a text."""
 Record = dict[str, Any]
 
 
@@ -34,29 +41,60 @@ def write(store: Store, names: list[str], path: Path) -> int:
 
     Hosts and folders are left out, so that the file can be shared.
     """
-    written: set[str] = set()
+    written: dict[str, list[object]] = {}
+    finished = (record for name in names for record in _finished(store, store.campaigns.get(name)))
     with replacing(path) as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
         file.write(to_json({"hexworks_archive": FORMAT}).encode() + b"\n")
-        for record in chain(_finished(store, names), _records(path) if path.exists() else ()):
-            if record["job_id"] not in written:
-                written.add(record["job_id"])
+        outcomes: dict[str, str] = {}
+        for record in chain(finished, _records(path) if path.exists() else ()):
+            record |= {key: _without_folders(record[key]) for key in ("inputs", "settings", "result", "corrections")
+                       if key in record}  # fmt: skip
+            made, seen = record.get("made", {}).get("features"), written.setdefault(record["job_id"], [])
+            # Another use of a job is kept only if it is of the same run, and says what made it.
+            outcome = to_json([record["core_seconds"], record.get("cpu_seconds")])
+            if outcomes.setdefault(record["job_id"], outcome) == outcome and made not in seen and (made or not seen):
+                seen.append(made)
                 file.write(to_json(record).encode() + b"\n")
     return len(written)
 
 
-def _finished(store: Store, names: list[str]) -> Iterator[Record]:
-    own = {"provenance.source": {"$ne": "ingested"}}
-    for name in names:
-        for ids in batches(store.results.reduced_ids(store.campaigns.get(name)["_id"], own), 500):
-            for job, features in store.results.with_features(ids):
-                record: Record = {"job_id": job["_id"], **{key: value for key, value in job.items() if key in _KEPT}}
-                provenance = {key: value for key, value in job["provenance"].items() if key in _PROVENANCE}
-                yield {**record, "provenance": provenance, "features": features}
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_folders(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(each) for each in value]
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value
 
 
-def read(path: Path) -> dict[str, Record]:
+def _finished(store: Store, campaign: CampaignDocument) -> Iterator[Record]:
+    for batch in batches(store.results.analysed(campaign), 500):
+        ids = [job_id for job_id, _, _ in batch]
+        jobs, features, sequels = (
+            {job["_id"]: job for job in store.jobs.find(ids)},
+            *(table.of(ids) for table in (store.features, store.sequels)),
+        )
+        for job_id, place, key in batch:
+            job, uses = jobs[job_id], jobs[job_id]["member"][campaign["_id"]]["uses"]
+            record: Record = {"job_id": job_id, "inputs": uses[place]["inputs"], "made": {}}
+            record |= {key: value for key, value in job.items() if key in _KEPT}
+            record["provenance"] = {key: value for key, value in job["provenance"].items() if key in _PROVENANCE}
+            own = {"features": [entry for entry in features[job_id] if entry.key == key]}
+            # Jobs that refer to this one's files cannot be rebuilt without them.
+            own["then"] = [each for each in sequels[job_id] if campaign["_id"] in each.stored["campaigns"]
+                           and len(uses) == 1 and not any(references(each.values))]  # fmt: skip
+            for field, entry in ((field, entry) for field, found in own.items() for entry in found[:1]):
+                record[field] = entry.values
+                if entry.made["code"] is not None:
+                    record["made"][field] = {name: value for name, value in entry.made.items() if name != "attempt"}
+            yield record
+
+
+def read(path: Path) -> dict[str, list[Record]]:
     """The archive's records by job id."""
-    return {record["job_id"]: record for record in _records(path)}
+    found: dict[str, list[Record]] = {}
+    for record in _records(path):
+        found.setdefault(record["job_id"], []).append(record)
+    return found
 
 
 def _records(path: Path) -> Iterator[Record]:
@@ -77,17 +115,26 @@ def _records(path: Path) -> Iterator[Record]:
         raise InputError(f"{path} is not an archive made by `hexworks archive`: {error}") from None
 
 
-def known_results(study: Campaign[Any]) -> dict[str, Record]:
+def known_results(campaign: Campaign[Any]) -> dict[str, list[Record]]:
     """What the campaign's parameters say to load."""
-    paths = [study.published if study.parameters.use_published else None, study.parameters.load]
-    return {key: record for path in paths if path for key, record in read(path).items()}
+    paths = [campaign.published if campaign.parameters.use_published else None, campaign.parameters.load]
+    return {key: records for path in paths if path for key, records in read(path).items()}
 
 
-def apply(job: JobDocument, record: Record) -> dict[str, Any]:
-    """Make a newly planned job done, with the record's outcome. Returns its features."""
-    job["state"], job["reduced"], job["finished_at"] = "done", True, now()
+def apply(job: JobDocument, record: Record) -> None:
+    """Make a newly planned job done, with the record's outcome."""
+    job["state"], job["attempt"], job["finished_at"] = "done", LOADED, now()
     job["result"], job["corrections"] = record["result"], record.get("corrections", [])
-    job["core_seconds"], job["provenance"]["source"] = record["core_seconds"], "loaded"
+    job["core_seconds"], job["provenance"] = record["core_seconds"], {**job["provenance"], "source": "loaded"}
     if "cpu_seconds" in record:
         job["cpu_seconds"] = record["cpu_seconds"]
-    return dict(record["features"])
+
+
+def entries(records: Sequence[Record], field: str) -> list[Entry]:
+    """A job's `features`, or what its `then` gave. Format 1 did not say what made them."""
+    found = []
+    for record in (record for record in records if field in record):
+        unknown = {"code": None, "library": None, "inputs": record.get("inputs", {})}
+        made: Made = {**record.get("made", {}).get(field, unknown), "attempt": LOADED}  # type: ignore[typeddict-item]
+        found.append(Entry(made, record[field]))
+    return found

@@ -5,17 +5,41 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any
 
-from orchestrator.campaign import campaign_class
 from orchestrator.errors import InputError
+from orchestrator.host.stored import StoredFiles, named
+from orchestrator.host.workspace import Workspace
+from orchestrator.store import Store
 from orchestrator.store.base import batches
+from orchestrator.store.documents import CampaignDocument
+from orchestrator.store.values import SCALARS, decode
+
+if TYPE_CHECKING:
+    from orchestrator.campaign import Campaign
 
 Row = dict[str, Any]
 Rows = Callable[[], Iterator[Row]]
 """Tables go through the rows twice, first to learn their columns."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _shown(row: Row) -> Row:
+    if not row["parents"]:
+        del row["parents"]
+    return {
+        key: value if type(value) in SCALARS else decode(named(value)) for key, value in row.items() if key[:1] != "_"
+    }
+
+
+def rows(store: Store, campaign: CampaignDocument, query: Mapping[str, Any]) -> Iterator[Row]:
+    """One for each finished job that matches. A stored file is given by its name."""
+    return map(_shown, store.results.rows(campaign, query))
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _flat(row: Row, prefix: str = "") -> Row:
@@ -25,7 +49,7 @@ def _flat(row: Row, prefix: str = "") -> Row:
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = json.dumps(value) if isinstance(value, list) else value
+            flat[f"{prefix}{key}"] = value if type(value) in SCALARS else json.dumps(value, default=_as_json)
     return flat
 
 
@@ -37,10 +61,10 @@ def _columns(rows: Rows) -> dict[str, set[type]]:
     return columns
 
 
-def _json(rows: Rows, file: IO[bytes], _kind: str) -> None:
+def _json(rows: Rows, file: IO[bytes]) -> None:
     file.write(b"[")
     for index, row in enumerate(rows()):
-        file.write(b",\n"[not index :] + json.dumps(row, default=str).encode())
+        file.write((b",\n" if index else b"\n") + json.dumps(row, default=_as_json).encode())
     file.write(b"\n]\n")
 
 
@@ -49,15 +73,15 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _csv(rows: Rows, file: IO[bytes], _kind: str) -> None:
+def _csv(rows: Rows, file: IO[bytes]) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer = csv.DictWriter(text, list(_columns(rows)), extrasaction="ignore")
-    writer.writeheader()
+    writer.writerow({key: _as_text(key) for key in writer.fieldnames})
     writer.writerows({key: _as_text(value) for key, value in _flat(row).items()} for row in rows())
     text.detach()
 
 
-def _parquet(rows: Rows, file: IO[bytes], _kind: str) -> None:
+def _parquet(rows: Rows, file: IO[bytes]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -76,25 +100,37 @@ def _parquet(rows: Rows, file: IO[bytes], _kind: str) -> None:
             writer.write_table(pa.Table.from_pylist(cells, schema))
 
 
-def _extxyz(rows: Rows, file: IO[bytes], kind: str) -> None:
+WRITERS: dict[str, Callable[[Rows, IO[bytes]], None]] = {"json": _json, "csv": _csv, "parquet": _parquet}
+
+
+def write_extxyz(
+    workspace: Workspace,
+    store: Store,
+    campaign: CampaignDocument,
+    query: Mapping[str, Any],
+    code: Campaign[Any],
+    file: IO[bytes],
+) -> None:
+    """Each job's structure, with the scalars of its row. This alone of the formats needs the campaign's code."""
     from ase.io.extxyz import write_xyz
 
-    for row in rows():
-        if (atoms := campaign_class(kind).result_structure(row)) is None:
+    files = StoredFiles(workspace)
+    for row in store.results.rows(campaign, query, parts=True):
+        inputs, result = row["_parts"]
+        try:
+            atoms = code.structure(files.resolve(inputs), decode(result))
+        except KeyError:
+            if row["source"] != "ingested":
+                raise
+            atoms = None
+        if atoms is None:
             raise InputError(f"job {row['job_id']} has no structure; choose another --format, or a --query without it")
+        computed = atoms.calc.results if atoms.calc else {}
         # A line break in a file's name would end the comment line.
         atoms.info = {
             key: " ".join(value.split()) if isinstance(value, str) else value
-            for key, value in row.items()
-            if isinstance(value, str | int | float)
+            for key, value in _shown(row).items()
+            if isinstance(value, str | int | float) and key not in computed
         }
         write_xyz(text := io.StringIO(), [atoms])
         file.write(text.getvalue().encode())
-
-
-WRITERS: dict[str, Callable[[Rows, IO[bytes], str], None]] = {
-    "json": _json,
-    "csv": _csv,
-    "parquet": _parquet,
-    "extxyz": _extxyz,
-}

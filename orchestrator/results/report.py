@@ -6,13 +6,12 @@ import base64
 import io
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator.campaign import instance
+from orchestrator.campaign import Campaign
 from orchestrator.dataset import Dataset
-from orchestrator.host.files import write_atomically
 from orchestrator.host.workspace import Workspace
 from orchestrator.models import Model
 from orchestrator.results import status
@@ -37,29 +36,26 @@ def _png(figure: Figure) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def write(workspace: Workspace, store: Store, campaign: CampaignDocument, path: Path | None = None) -> Path:
-    """Write the page as the campaign now stands, and return where."""
+def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code: Campaign[Any] | None) -> bytes:
+    """The page as the campaign now stands. Without its code, there are no figures and no methods."""
     name = campaign["_id"]
-    study = instance(campaign["kind"], campaign["parameters"])
-    models = [Model.from_document(each) for each in store.results.models(name, campaign["revision"])]
-    data = Dataset(workspace, store, name, campaign["round"])
+    models = [Model.from_document(each) for each in store.models.current(campaign)]
+    figures = code.figures(Dataset(workspace, store, campaign), models) if code else ()
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
         .from_string(template)
         .render(
-            row={**status.describe(store, campaign), "step": None},
+            row={**status.describe(workspace, store, campaign), "step": None},
             written=f"{now():%Y-%m-%d %H:%M} UTC",
             models=[(model, json.dumps(model.card, indent=1, ensure_ascii=False)) for model in models],
-            figures=[(caption, _png(figure)) for caption, figure in study.figures(data, models)],
-            methods=study.methods(),
+            figures=[(caption, _png(figure)) for caption, figure in figures],
+            methods=code.methods() if code else "",
+            has_code=code is not None,
+            trains=code is None or code.defines("train"),
             corrections=store.jobs.tally(name, "corrections.cause"),
             provenance={label: store.jobs.tally(name, field) for label, field in _PROVENANCE.items()},
             parameters=json.dumps(campaign["parameters"], indent=1, ensure_ascii=False),
         )
     )
-    if path is None:
-        path = workspace.results(name) / "report.html"
-        path.parent.mkdir(exist_ok=True)
-    write_atomically(path, page.encode())
-    return path
+    return page.encode()

@@ -1,124 +1,79 @@
-"""The Plan step: give each job its identity, store it, and queue what has yet to run."""
+"""The Plan step: store a round's jobs, and queue what has yet to run. It is safe to repeat after a crash."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable
 
-from orchestrator import FORMAT
-from orchestrator.campaign import MAX_JOBS, Campaign, Job, instance
+from orchestrator.campaign import Job
 from orchestrator.dataset import Dataset
-from orchestrator.engines.calculation import Calculation
-from orchestrator.errors import InputError, InterruptionError
-from orchestrator.host.site import Site
-from orchestrator.host.workspace import Workspace
-from orchestrator.results import archive
+from orchestrator.errors import DecisionError, InterruptionError
+from orchestrator.host.stored import StoredFiles
+from orchestrator.lifecycle import definition, transitions
+from orchestrator.lifecycle.code import Loaded
+from orchestrator.lifecycle.enrolment import BATCH, Enrolment, enqueue
+from orchestrator.models import Model
+from orchestrator.results.folder import publish
+from orchestrator.steps.step import changed_jobs
+from orchestrator.steps.worker import Worker
 from orchestrator.store import Store
+from orchestrator.store.adapter.tickets import HELD
 from orchestrator.store.base import batches
-from orchestrator.store.documents import CampaignDocument, JobDocument, Membership, Provenance
-
-BATCH = 2000
-JOBS_CHECKED = 100
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+from orchestrator.store.documents import CampaignDocument, Use
 
 
-def job_id(kind: str, *decisive: object) -> str:
-    """A hash of everything that decides a result."""
-    return hashlib.sha256(_CANONICAL.encode([kind, *decisive]).encode()).hexdigest()[:32]
-
-
-def identify(kind: str, calculation: Calculation, engine_version: str, site: Site) -> tuple[str, Provenance]:
-    """A calculation's job id, and the provenance that goes into it."""
-    potential = calculation.potential_hash(site)
-    provenance = Provenance(source="run", engine_version=engine_version, potential_hash=potential)
-    return job_id(kind, calculation.engine, engine_version, potential, calculation.identity()), provenance
-
-
-def check_jobs(study: Campaign[Any], site: Site) -> list[str]:
-    """Build the first jobs, so that a missing engine, potential or file shows now. Returns their ids."""
-    version = study.engine.version(site)
-    if study.parameters.load:
-        archive.read(study.parameters.load)
-    jobs = islice(study.jobs(), JOBS_CHECKED)
-    return [identify("", study.calculation(job.inputs), version, site)[0] for job in jobs]
-
-
-def new_job(job: str, kind: str, name: str, member: Membership, **fields: Any) -> JobDocument:
-    """A waiting job with one campaign, and with `fields` on top."""
-    blank = {"_id": job, "format": FORMAT, "kind": kind, "campaigns": [name], "member": {name: member}}
-    return {**blank, "state": "waiting", "reduced": False, "core_seconds": 0.0, "losses": 0, **fields}  # type: ignore[typeddict-item]
-
-
-def _documents(
-    campaign: CampaignDocument, study: Campaign[Any], jobs: Iterable[Job], site: Site
-) -> Iterator[JobDocument]:
-    version = study.engine.version(site)
-    for order, job in enumerate(jobs):
-        if order == MAX_JOBS:
-            raise InputError(f"a round has more than the limit of {MAX_JOBS} jobs")
-        calculation = study.calculation(job.inputs)
-        key, provenance = identify(campaign["kind"], calculation, version, site)
-        estimate = calculation.estimate()
-        yield new_job(
-            key,
-            campaign["kind"],
-            campaign["_id"],
-            Membership(revision=campaign["revision"], round=campaign["round"], order=order, role=job.role),
-            engine=calculation.engine,
-            inputs=job.inputs,
-            settings=calculation.settings(),
-            provenance=provenance,
-            estimate_seconds=estimate.core_seconds,
-            checkpoint_seconds=estimate.checkpoint_seconds,
-        )
-
-
-def plan(workspace: Workspace, store: Store, campaign: CampaignDocument) -> dict[str, Any]:
-    """Run the step, and return the changes to the campaign. It is safe to repeat after a crash."""
-    name, revision, round_ = campaign["_id"], campaign["revision"], campaign["round"]
-    if campaign["phase"] == "plan":
-        study = instance(campaign["kind"], campaign["parameters"])
-        if round_:
-            from orchestrator.models import Model
-
-            models = [Model.from_document(each) for each in store.results.models(name, revision)]
-            jobs = study.next_jobs(Dataset(workspace, store, name, round_ - 1), models)
+def plan(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
+    """In the phase `enqueue` the jobs are stored already."""
+    store, name, revision = worker.store, campaign["_id"], campaign["revision"]
+    planned = campaign["planned"]
+    publish(worker.workspace, store, campaign)
+    if campaign["phase"] == "plan" and campaign["round"]:
+        if not _add_round(worker, campaign, loaded):
+            transitions.finish_rounds(store, campaign)
+            return
+    elif campaign["phase"] == "plan":
+        if campaign["carry"]:
+            store.members.carry(name, campaign["carry"], revision)
         else:
-            jobs = study.jobs()
-        known = archive.known_results(study)
-        for batch in batches(_documents(campaign, study, jobs, workspace.site), BATCH):
-            _check_still_wanted(store, campaign)
-            loaded = [(job, known[job["_id"]]) for job in batch if job["_id"] in known]
-            done = store.jobs.done_among([job["_id"] for job, _ in loaded]) if loaded else set()
-            store.results.save_features(
-                [(job, archive.apply(job, record)) for job, record in loaded if job["_id"] not in done]
-            )
-            store.jobs.add(name, batch)
-        if revision > 1 and not round_:
-            store.jobs.drop_outdated(name, revision)
-        if round_ and not store.jobs.has_round(name, revision, round_):
-            return {"phase": "report", "round": round_ - 1}
-    store.queue.withdraw(name)
-    for bundles in batches(batches(store.jobs.waiting(name), campaign["parameters"]["bundle"]), BATCH):
+            planned = _add(worker, campaign, loaded, loaded.campaign.jobs())
+        if revision > 1:
+            store.members.carry(name, None, None)  # The ingested runs.
+    if revision > 1:
+        store.members.drop(name, revision)
+    store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else None)
+    held = store.queue.of_jobs(name, *HELD)
+    waiting = (job for job in store.jobs.waiting(name) if job["_id"] not in held)
+    for batch in batches(waiting, BATCH * campaign["parameters"]["bundle"]):
         _check_still_wanted(store, campaign)
-        enqueue(store, name, [simulate_spec(bundle) for bundle in bundles])
-    return {"phase": "simulate"}
+        enqueue(store, campaign, batch)
+    transitions.finish_plan(store, campaign, planned)
+
+
+def _add_round(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> bool:
+    store = worker.store
+    models = [Model.from_document(each) for each in store.models.current(campaign)]
+    data = Dataset(worker.workspace, store, {**campaign, "round": campaign["round"] - 1}, code=loaded)
+    if jobs := list(loaded.campaign.next_jobs(data, models)):
+        if not definition.is_as_planned(store, campaign, loaded):
+            raise DecisionError(changed_jobs(campaign))
+        _add(worker, campaign, loaded, jobs)
+    return store.members.has_round(campaign["_id"], campaign["revision"], campaign["round"])
+
+
+def _add(worker: Worker, campaign: CampaignDocument, loaded: Loaded, jobs: Iterable[Job]) -> str:
+    store, files = worker.store, StoredFiles(worker.workspace)
+    enrolment, listed = Enrolment(store, campaign, loaded, files), definition.Listed(jobs, files)
+    for batch in batches(enumerate(listed), BATCH):
+        _check_still_wanted(store, campaign)
+        uses = [Use(role=job.role, round=campaign["round"], order=f"{n:07d}", inputs=job.inputs) for n, job in batch]
+        enrolment.add([(use, None) for use in uses])
+    _check_still_wanted(store, campaign)
+    return listed.digest()
 
 
 def _check_still_wanted(store: Store, campaign: CampaignDocument) -> None:
-    if store.campaigns.get(campaign["_id"])["step"] != campaign["step"]:
+    if not transitions.is_current(store, campaign):
+        # No reader takes a late Plan's jobs for the campaign's, but users' own queries would.
+        latest = store.campaigns.find(campaign["_id"])
+        if latest is None or latest["phase"] != "plan" or latest["round"]:
+            store.members.drop(campaign["_id"], (latest or campaign)["revision"] + (latest is None))
         raise InterruptionError("the campaign was changed or cancelled", planned=True)
-
-
-def simulate_spec(jobs: Sequence[JobDocument]) -> dict[str, Any]:
-    """The spec of the Firework that runs `jobs`."""
-    needs = max(job["checkpoint_seconds"] for job in jobs)
-    return {"jobs": [job["_id"] for job in jobs], "engine": jobs[0]["engine"], "checkpoint_seconds": needs}
-
-
-def enqueue(store: Store, name: str, specs: Sequence[dict[str, Any]]) -> None:
-    """Add one Simulate workflow for each spec."""
-    store.queue.add(name, "Simulate", dict(zip(store.queue.new_ids(len(specs)), specs, strict=True)))

@@ -6,19 +6,19 @@ import contextlib
 import math
 import os
 import shutil
+import signal
 import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import psutil
 
 from orchestrator import FORMAT
-from orchestrator.campaign import campaign_class
 from orchestrator.errors import InputError, InterruptionError
-from orchestrator.host.process import mpi_launcher, stop_at_checkpoint, stop_now
+from orchestrator.host.process import Guarded, mpi_launcher, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.base import DatabaseError
@@ -28,6 +28,8 @@ from orchestrator.store.server import process_start
 from orchestrator.store.workers import machine
 
 BEATS_PER_TIMEOUT = 6
+_IDLE_SHARE = 0.002
+"""Of a core. The threads of a process that only waits use less."""
 
 
 class Worker:
@@ -41,6 +43,12 @@ class Worker:
         """One entry for each core that a pilot has given to the Firework in hand."""
         self.deadline = math.inf
         """The Unix time by which work must have finished or checkpointed."""
+        self.is_first_launch = False
+        """Whether a pilot has seen that the Firework in hand was never launched before."""
+        self.proven: set[str] = set()
+        """The engines that have been seen to work on this node, and so are waited for if they go away."""
+        self.ending: dict[str, str] | None = None
+        """For the pilot, once the Firework in hand has come to an orderly end: why this node is `unfit`, if it is."""
         self.document = WorkerDocument(
             _id=uuid.uuid4().hex[:12],
             format=FORMAT,
@@ -53,8 +61,8 @@ class Worker:
             note="",
         )
         self._campaign_in_hand: str | None = None
-        self._read: dict[str, tuple[float, CampaignDocument]] = {}
-        self._fit_for: set[tuple[str, int]] = set()
+        self._read: dict[str, tuple[float, CampaignDocument | None]] = {}
+        self._idle_beats: int | None = None
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_beating, daemon=True).start()
         Worker._current = self
@@ -79,59 +87,81 @@ class Worker:
         finally:
             self.document["fw_id"] = self._campaign_in_hand = None
 
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Raise InterruptionError inside the block if it uses no CPU for `stall_seconds`."""
+
+        def stalled(*_signal: object) -> None:
+            raise InterruptionError(
+                f"it did nothing for env.stall_seconds ({self.site.stall_seconds:g} s)", planned=False
+            )
+
+        previous, self._idle_beats = signal.signal(signal.SIGUSR2, stalled), 0
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._idle_beats = None
+            signal.signal(signal.SIGUSR2, previous)
+
     def _keep_beating(self) -> None:
+        pause, used = self.site.lost_after_seconds / BEATS_PER_TIMEOUT, 0.0
         while True:
-            time.sleep(self.site.lost_after_seconds / BEATS_PER_TIMEOUT)
-            with self._lock, contextlib.suppress(DatabaseError):
+            time.sleep(pause)
+            with self._lock, contextlib.suppress(DatabaseError, psutil.Error):
+                if self._idle_beats is not None:
+                    before, used = used, _cpu_of_others()
+                    is_idle = abs(used - before) < _IDLE_SHARE * pause and not (
+                        Guarded.running or self.document["note"]
+                    )
+                    self._idle_beats = self._idle_beats + 1 if is_idle else 0
+                    if self._idle_beats * pause > self.site.stall_seconds:
+                        # A read that hangs cannot be interrupted. Without heartbeats, recovery gives the step away.
+                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+                        continue
                 self.store.workers.beat(self.document)
-                if (name := self._campaign_in_hand) and self.campaign(name)["state"] != "running":
+                if (name := self._campaign_in_hand) and not self.running_campaign(name):
                     stop_now.set()
 
-    def campaign(self, name: str) -> CampaignDocument:
-        """The campaign as it was at most a second ago. One that is not running jobs is read afresh."""
+    def running_campaign(self, name: str, afresh: bool = False) -> CampaignDocument | None:
+        """The campaign, if it is running. While it runs jobs, it may be as it was up to a second ago."""
         read_at, campaign = self._read.get(name, (-math.inf, None))
-        if (
-            campaign is None
-            or (campaign["state"], campaign["phase"]) != ("running", "simulate")
-            or time.monotonic() - read_at > 1
-        ):
-            campaign = self.store.campaigns.get(name)
+        if afresh or campaign is None or campaign["phase"] != "simulate" or time.monotonic() - read_at > 1:
+            found = self.store.campaigns.find(name)
+            campaign = found if found and found["state"] == "running" else None
             self._read[name] = time.monotonic(), campaign
         return campaign
 
-    def check_fit(self, name: str) -> None:
-        """Raise InputError if this machine cannot run the campaign as it was planned."""
-        campaign = self.campaign(name)
-        if (name, campaign["revision"]) in self._fit_for:
-            return
-        study = campaign_class(campaign["kind"])
+    def check_fit(self) -> None:
+        """Raise InputError if this machine cannot do any campaign's work."""
         mpi_launcher(self.site, ["localhost"])
         if not os.access(self.workspace.runs, os.W_OK):
             raise InputError(f"{self.workspace.runs} is not writable")
-        # Until Plan has run, the jobs may be those of an earlier revision.
-        if campaign["phase"] != "simulate":
-            return
-        if job := self.store.jobs.example(name):
-            here = study.engine.version(self.site), study.calculation(job["inputs"]).potential_hash(self.site)
-            planned = job["provenance"]["engine_version"], job["provenance"]["potential_hash"]
-            if here != planned:
-                raise InputError(
-                    f"{name} was planned with {job['engine']} {planned[0]}, but this machine has "
-                    f"{'another potential' if here[0] == planned[0] else here[0]}. "
-                    "Mend fw_config/my_fworker.yaml, or add the campaign again to plan it afresh"
-                )
-        self._fit_for.add((name, campaign["revision"]))
 
     def disk_is_low(self) -> bool:
         """Whether runs/ has less room than the site asks for, or next to none."""
         return shutil.disk_usage(self.workspace.runs).free < max(self.site.min_free_gb * 1e9, 1e5)
 
-    def wait_for_room(self) -> None:
-        """Pause while the disk is full. `hexworks status` shows why."""
+    def wait_while(self, obstacle: Callable[[], str | None], seconds: float = math.inf) -> str | None:
+        """Pause while there is an obstacle, which `hexworks status` shows. Returns one that outlasts `seconds`."""
+        deadline = time.monotonic() + seconds
         try:
-            while self.disk_is_low():
-                self.document["note"] = f"waiting for {self.site.min_free_gb:g} GB of room in {self.workspace.runs}"
+            while (reason := obstacle()) and time.monotonic() < deadline:
+                self.document["note"] = f"waiting {reason}"
                 if stop_now.wait(1) or stop_at_checkpoint.is_set():
                     raise InterruptionError("told to stop", planned=True)
+            return reason
         finally:
             self.document["note"] = ""
+
+    def wait_for_room(self) -> None:
+        """Pause while the disk is full."""
+        self.wait_while(
+            lambda: f"for {self.site.min_free_gb:g} GB of room in {self.workspace.runs}" if self.disk_is_low() else None
+        )
+
+
+def _cpu_of_others() -> float:
+    """Seconds used by this process and its children, apart from the thread that asks."""
+    children = sum(sum(child.cpu_times()[:4]) for child in psutil.Process().children(recursive=True))
+    return time.process_time() - time.thread_time() + sum(os.times()[2:4]) + children

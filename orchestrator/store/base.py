@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -12,8 +14,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from bson import json_util
 from bson.errors import BSONError
 from pymongo import WriteConcern
+from pymongo.collection import Collection
 from pymongo.database import Database
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+from pymongo.errors import BulkWriteError, ConnectionFailure, OperationFailure, PyMongoError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,6 +24,7 @@ T = TypeVar("T", bound="Table")
 DatabaseError = PyMongoError
 # Interrupted, ShutdownInProgress, CursorNotFound, InterruptedAtShutdown, OutOfDiskSpace
 _PASSING = {11601, 91, 43, 11600, 14031}
+_DUPLICATE_KEY = 11000
 
 
 def journaled(db: Database[Any]) -> Database[Any]:
@@ -28,15 +32,26 @@ def journaled(db: Database[Any]) -> Database[Any]:
     return db.with_options(write_concern=WriteConcern(**db.write_concern.document | {"j": True}))
 
 
+@dataclass
+class Patience:
+    """How long an operation waits for a server that is away, and what it does meanwhile."""
+
+    seconds: float
+    revive: Callable[[], None] = lambda: None
+
+
 class Table:
-    """Part of the database. An operation waits `patience` seconds for a server that is away.
+    """Part of the database. An operation waits for a server that is away.
 
     Its caller may therefore never hear of a crash, so writes through `db` wait for the journal. Those
     through `unjournaled` are quicker, and are only for what recovery mends if it is lost.
     """
 
-    def __init__(self, db: Database[Any], patience: float) -> None:
+    def __init__(self, db: Database[Any], patience: Patience) -> None:
         self.db, self.unjournaled, self.patience = journaled(db), db, patience
+
+    def set_up(self) -> None:
+        """Make its indexes."""
 
     def group_jobs(self, pipeline: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """For a pipeline with few groups. Allowed the disk, MongoDB 8 groups fifteen times more slowly."""
@@ -48,14 +63,15 @@ def patient(method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P
 
     @functools.wraps(method)
     def wrapper(self: T, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        deadline = time.monotonic() + self.patience
+        started = time.monotonic()
         while True:
             try:
                 return method(self, *args, **kwargs)
             except (ConnectionFailure, OperationFailure) as error:
                 lasting = isinstance(error, OperationFailure) and error.code not in _PASSING
-                if lasting or time.monotonic() > deadline:
+                if lasting or time.monotonic() - started > self.patience.seconds:
                     raise
+                self.patience.revive()
                 time.sleep(0.2)
 
     return wrapper
@@ -64,6 +80,23 @@ def patient(method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P
 def now() -> datetime:
     """In UTC."""
     return datetime.now(UTC)
+
+
+def token() -> str:
+    """A name that nothing else has."""
+    return uuid.uuid4().hex[:12]
+
+
+def write_all(collection: Collection[Any], writes: Sequence[Any]) -> set[int]:
+    """Make the writes in any order. Returns the places of those that met a document with their `_id`."""
+    try:
+        if writes:
+            collection.bulk_write(writes, ordered=False)
+    except BulkWriteError as error:
+        if any(each["code"] != _DUPLICATE_KEY for each in error.details["writeErrors"]):
+            raise
+        return {each["index"] for each in error.details["writeErrors"]}
+    return set()
 
 
 def batches(items: Iterable[R], size: int) -> Iterator[list[R]]:

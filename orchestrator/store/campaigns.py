@@ -36,28 +36,26 @@ class Campaigns(Table):
         return list(self.db.campaigns.find({"state": "running"} if running else {}).sort("created_at"))
 
     @patient
-    def insert(self, campaign: CampaignDocument) -> None:
-        """Does nothing if the name is taken."""
+    def insert(self, campaign: Mapping[str, Any]) -> None:
+        """Does nothing if the name is taken. Revisions count on from those of a deleted campaign of that name."""
+        deleted = self.db.meta.find_one({"_id": f"deleted/{campaign['_id']}"}) or {"revision": 0}
         with contextlib.suppress(DuplicateKeyError):
-            self.db.campaigns.insert_one(campaign)
+            self.db.campaigns.insert_one({**campaign, "revision": deleted["revision"] + 1})
+
+    @patient
+    def delete(self, campaign: CampaignDocument) -> None:
+        """Remove its document."""
+        last = {"$max": {"revision": campaign["revision"]}}
+        self.db.meta.update_one({"_id": f"deleted/{campaign['_id']}"}, last, upsert=True)
+        self.db.campaigns.delete_one({"_id": campaign["_id"]})
 
     def update(self, seen: CampaignDocument, changes: Mapping[str, Any]) -> CampaignDocument | None:
         """Apply `changes` unless anyone has written since `seen` was read."""
-        return self._update({"_id": seen["_id"], "version": seen["version"]}, changes)
+        return self._update({key: seen[key] for key in ("_id", "revision", "version")}, changes)
 
-    def force(self, name: str, changes: Mapping[str, Any]) -> CampaignDocument | None:
-        """Apply `changes` whatever has happened."""
-        return self._update({"_id": name}, changes)
-
-    def close_step(self, fw_id: int, changes: Mapping[str, Any]) -> CampaignDocument | None:
-        """End a step, unless the campaign has moved on without it."""
-        return self._update({"step.fw_id": fw_id}, {**changes, "step": None})
-
-    @patient
-    def with_step(self, fw_id: int) -> CampaignDocument | None:
-        """The campaign whose open step is this Firework."""
-        found: CampaignDocument | None = self.db.campaigns.find_one({"step.fw_id": fw_id})
-        return found
+    def update_step(self, seen: CampaignDocument, changes: Mapping[str, Any]) -> CampaignDocument | None:
+        """Apply `changes` unless the campaign has gone on without the step, or the attempt at it, that it had."""
+        return self._update({"_id": seen["_id"], "revision": seen["revision"], "step": seen["step"]}, changes)
 
     @patient
     def _update(self, condition: Mapping[str, Any], changes: Mapping[str, Any]) -> CampaignDocument | None:

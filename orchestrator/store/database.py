@@ -14,13 +14,18 @@ from pymongo.errors import OperationFailure, PyMongoError
 from orchestrator import FORMAT
 from orchestrator.errors import InputError
 from orchestrator.host.workspace import Workspace
+from orchestrator.store import copy, migrations, ownership
+from orchestrator.store.adapter.queue import Queue
 from orchestrator.store.address import Address
-from orchestrator.store.base import journaled
+from orchestrator.store.base import Patience, Table, journaled
 from orchestrator.store.campaigns import Campaigns
+from orchestrator.store.derived import Derived
 from orchestrator.store.jobs import Jobs
-from orchestrator.store.queue import Queue
+from orchestrator.store.members import Members
+from orchestrator.store.models import Models
 from orchestrator.store.results import Results
 from orchestrator.store.server import Server
+from orchestrator.store.storage import Storage
 from orchestrator.store.workers import Workers
 
 WORKER_PATIENCE = 1800.0
@@ -30,9 +35,12 @@ WORKER_PATIENCE = 1800.0
 def connection(workspace: Workspace) -> tuple[str, dict[str, Any]]:
     """The database's name and MongoClient's arguments. Starts the embedded server if need be."""
     address = Address.of(workspace)
-    if address.embedded:
-        return address.name or "hexworks", Server(workspace).connection(address)
-    return address.external()
+    if not address.embedded:
+        return address.external()
+    server = Server(workspace)
+    if workspace.is_writable or server.process("mongod") or server.other_node():
+        return address.name or "hexworks", server.connection(address)
+    return address.name or "hexworks", copy.connection(server.folder / "db")
 
 
 def stock_launchpad(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -59,24 +67,37 @@ def without_secrets(text: str, options: Mapping[str, Any]) -> str:
 class Store:
     """The collections of one database."""
 
-    def __init__(self, db: Database[Any], patience: float = 10) -> None:
-        self.db = journaled(db)
-        self.campaigns = Campaigns(db, patience)
-        self.jobs = Jobs(db, patience)
-        self.queue = Queue(db, patience)
-        self.results = Results(db, patience)
-        self.workers = Workers(db, patience)
+    def __init__(self, db: Database[Any], patience: float = 10, workspace: Workspace | None = None) -> None:
+        """Given its workspace, a store that waits for the embedded server also starts it again."""
+        self.db, self.patience = journaled(db), Patience(patience)
+        if workspace and workspace.is_writable and Address.of(workspace).embedded:
+            self.patience.revive = Server(workspace).revive
+        self.campaigns = Campaigns(db, self.patience)
+        self.jobs = Jobs(db, self.patience)
+        self.members = Members(db, self.patience)
+        self.features = Derived(db, self.patience, "features")
+        self.sequels = Derived(db, self.patience, "sequels")
+        self.models = Models(db, self.patience)
+        self.results = Results(db, self.patience)
+        self.storage = Storage(db, self.patience)
+        self.queue = Queue(db, self.patience)
+        self.workers = Workers(db, self.patience)
 
     @classmethod
-    def open(cls, workspace: Workspace, patience: float = 10) -> Store:
-        """Connect to the workspace's database, or raise an InputError that shows no password."""
+    def open(cls, workspace: Workspace, patience: float = 10, writing: bool = True) -> Store:
+        """Connect to the workspace's database, or raise an InputError that shows no password.
+
+        Only its own workspace may open it for `writing`.
+        """
+        if writing and not workspace.is_writable:
+            raise InputError(f"{workspace.root} cannot be written to, so only its results can be read")
         name, options = connection(workspace)
         try:
             with warnings.catch_warnings(action="error"):  # pymongo only warns of a bad URI option.
                 client: MongoClient[Any] = MongoClient(
                     **{"serverSelectionTimeoutMS": 5000, "tz_aware": True, **options}
                 )
-            store = cls(client[name], patience)
+            store = cls(client[name], patience, workspace if patience >= WORKER_PATIENCE else None)
             meta = store.db.meta.find_one({"_id": "format"})
         except (PyMongoError, ValueError, TypeError, OSError, Warning) as error:
             refused = isinstance(error, OperationFailure) and error.code in (13, 18)
@@ -87,16 +108,21 @@ class Store:
             )
             message = f"cannot use MongoDB at {options['host']}: {reason}. Check launchpad.yaml"
             raise InputError(without_secrets(message, options)) from None
+        if meta and meta["format"] > FORMAT:
+            raise InputError(f"the database has format {meta['format']}, from a newer hexworks; upgrade hexworks")
+        if writing:
+            ownership.own(store.db, workspace, force=Address.of(workspace).embedded)
         if meta is None:
             store._set_up()
-        elif meta["format"] > FORMAT:
-            raise InputError(f"the database has format {meta['format']}, from a newer hexworks; upgrade hexworks")
+            store.db.meta.update_one({"_id": "format"}, {"$set": {"format": FORMAT}}, upsert=True)
+        elif migrations.reached(meta) < FORMAT:
+            migrations.migrate(store.db, workspace, store._set_up)
         return store
 
     def _set_up(self) -> None:
-        for table in (self.jobs, self.queue, self.results, self.workers):
-            table.set_up()
-        self.db.meta.update_one({"_id": "format"}, {"$set": {"format": FORMAT}}, upsert=True)
+        for table in vars(self).values():
+            if isinstance(table, Table):
+                table.set_up()
 
     def version(self) -> str:
         """The server's."""

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
-from pymongo import InsertOne, ReturnDocument, UpdateOne
-from pymongo.errors import BulkWriteError
+from pymongo import ReturnDocument
 
 from orchestrator.store.base import Table, now, patient
 from orchestrator.store.documents import Failure, JobDocument, JobState
 
-_DUPLICATE_KEY = 11000
-_OUTCOME = ("state", "reduced", "result", "corrections", "core_seconds", "provenance", "finished_at")
-
 
 class Jobs(Table):
-    """A job goes from waiting to running, then to done or failed. Done is final."""
+    """A job goes from waiting to running, then to done or failed. Only its latest attempt can record an outcome."""
 
     def set_up(self) -> None:
         """One index answers the gates and `totals` without reading a job. Recovery needs the running jobs."""
@@ -25,46 +20,25 @@ class Jobs(Table):
         self.db.jobs.create_index("fw_id", partialFilterExpression={"state": "running"})
 
     @patient
-    def add(self, name: str, jobs: Sequence[JobDocument]) -> None:
-        """Make `jobs` members of a campaign. One that exists keeps its outcome and is not run again."""
-        fields = {"state": True, f"member.{name}": True}
-        known = {job["_id"]: job for job in self.db.jobs.find({"_id": {"$in": [job["_id"] for job in jobs]}}, fields)}
-        writes: list[InsertOne[Any] | UpdateOne] = []
-        for job in {job["_id"]: job for job in reversed(jobs)}.values():
-            member, old = job["member"][name], known.get(job["_id"])
-            if old is None:
-                writes.append(InsertOne(job))
-            elif old["member"].get(name, {}).get("revision", -1) != member["revision"]:
-                changes: dict[str, Any] = {f"member.{name}": member}
-                if old["state"] != "done":
-                    fresh = [key for key in _OUTCOME if key in job] if job["state"] == "done" else []
-                    changes |= {key: value for key, value in job.items() if key in ("inputs", *fresh)}
-                writes.append(UpdateOne({"_id": job["_id"]}, {"$set": changes, "$addToSet": {"campaigns": name}}))
-        try:
-            if writes:
-                self.db.jobs.bulk_write(writes[::-1], ordered=False)
-        except BulkWriteError as error:
-            if any(each["code"] != _DUPLICATE_KEY for each in error.details["writeErrors"]):
-                raise
-            self.add(name, jobs)  # Another campaign added some of them first.
-        if done := [key for key, job in known.items() if job["state"] == "done"]:
-            self.db.features.update_many({"_id": {"$in": done}}, {"$addToSet": {"campaigns": name}})
+    def find(self, job_ids: Sequence[str], *fields: str) -> list[JobDocument]:
+        """Those that exist, with `fields` or with all."""
+        return list(self.db.jobs.find({"_id": {"$in": job_ids}}, dict.fromkeys(fields, True) or None))
 
     @patient
-    def drop_outdated(self, name: str, revision: int) -> None:
-        """Take out of the campaign the jobs that only an earlier revision had. Their results stay."""
-        outdated = {"campaigns": name, f"member.{name}.revision": {"$lt": revision}}
-        while ids := [job["_id"] for job in self.db.jobs.find(outdated, {}).limit(5000)]:
-            self.db.features.update_many({"_id": {"$in": ids}}, {"$pull": {"campaigns": name}})
-            self.db.jobs.update_many(
-                {"_id": {"$in": ids}}, {"$pull": {"campaigns": name}, "$unset": {f"member.{name}": 1}}
-            )
+    def starting_with(self, name: str, prefix: str) -> list[str]:
+        """The campaign's jobs whose ids start so, up to two."""
+        query = {"_id": {"$gte": prefix, "$lt": prefix + "g"}, "campaigns": name}
+        return [job["_id"] for job in self.db.jobs.find(query, {}).limit(2)]
 
     @patient
-    def has_round(self, name: str, revision: int, round_: int) -> bool:
-        """Whether this round added any job."""
-        query = {"campaigns": name, f"member.{name}.revision": revision, f"member.{name}.round": round_}
-        return self.db.jobs.find_one(query, {}) is not None
+    def families(self) -> list[str]:
+        """Every `kind` that a job may have."""
+        return list((self.db.meta.find_one({"_id": "kinds"}) or {}).get("kinds", []))
+
+    @patient
+    def add_family(self, family: str) -> None:
+        """Before the first job of this `kind` is stored."""
+        self.db.meta.update_one({"_id": "kinds"}, {"$addToSet": {"kinds": family}}, upsert=True)
 
     def waiting(self, name: str) -> Iterator[JobDocument]:
         """With `engine` and `checkpoint_seconds` only. The longest come first, which packs best."""
@@ -72,54 +46,37 @@ class Jobs(Table):
         return self.db.jobs.find(query, {"engine": True, "checkpoint_seconds": True}, batch_size=5000)
 
     @patient
-    def example(self, name: str) -> JobDocument | None:
-        """A job that has yet to finish."""
-        query = {"campaigns": name, "state": {"$in": ["running", "waiting"]}}
-        found: JobDocument | None = self.db.jobs.find_one(query)
+    def longest_wait(self, name: str) -> JobDocument | None:
+        """The waiting job that needs the most time to finish or to save its progress."""
+        query = {"campaigns": name, "state": "waiting"}
+        found: JobDocument | None = self.db.jobs.find_one(query, sort=[("checkpoint_seconds", -1)])
         return found
 
     @patient
-    def claim(self, job_id: str, worker: str, fw_id: int, ranks: int) -> JobDocument | None:
-        """Start a job, unless it is finished or someone else has it."""
+    def claim(self, job_id: str, name: str, revision: int, start: Mapping[str, Any]) -> JobDocument | None:
+        """Start the `attempt` in `start`, if the job is waiting and this revision of the campaign wants it."""
+        free = [{"state": "waiting"}, {"state": "running", "attempt": start["attempt"]}]
         claimed: JobDocument | None = self.unjournaled.jobs.find_one_and_update(
-            {"_id": job_id, "$or": [{"state": "waiting"}, {"state": "running", "worker": worker}]},
-            {
-                "$set": {
-                    "state": "running",
-                    "worker": worker,
-                    "fw_id": fw_id,
-                    "started_at": now(),
-                    "provenance.ranks": ranks,
-                }
-            },
+            {"_id": job_id, f"member.{name}.revision": revision, "$or": free},
+            {"$set": {**start, "state": "running", "started_at": now()}},
             return_document=ReturnDocument.AFTER,
         )
         return claimed
 
     @patient
-    def finish(self, job_id: str, outcome: Mapping[str, Any], journaled: bool) -> bool:
-        """Mark a job done. Returns False if another attempt, named by its `folder`, got there first."""
+    def finish(self, job: JobDocument, outcome: Mapping[str, Any], journaled: bool) -> bool:
+        """Record the `state` in `outcome`. Returns False if the job has had another attempt since this one."""
         jobs = (self.db if journaled else self.unjournaled).jobs
-        return bool(
-            jobs.update_one(
-                {"_id": job_id, "$or": [{"state": {"$ne": "done"}}, {"folder": outcome["folder"]}]},
-                {"$set": {**outcome, "state": "done", "finished_at": now()}, "$unset": {"failure": 1}},
-            ).matched_count
-        )
-
-    @patient
-    def fail(self, job_id: str, worker: str, outcome: Mapping[str, Any]) -> None:
-        """Mark a job failed, if this worker still has it."""
-        self.db.jobs.update_one(
-            {"_id": job_id, "state": "running", "worker": worker},
-            {"$set": {**outcome, "state": "failed", "finished_at": now()}},
-        )
+        changes: dict[str, Any] = {"$set": {**outcome, "finished_at": now()}}
+        if "failure" not in outcome:
+            changes["$unset"] = {"failure": 1}
+        return bool(jobs.update_one({"_id": job["_id"], "attempt": job["attempt"]}, changes).matched_count)
 
     @patient
     def running(self, fw_id: int | None = None) -> list[JobDocument]:
         """The jobs that are marked as running, in all campaigns or in one Firework."""
         query = {"state": "running", "fw_id": {"$gte": 0} if fw_id is None else fw_id}
-        return list(self.db.jobs.find(query, {"inputs": False}))
+        return list(self.db.jobs.find(query, {"inputs": False, "member": False}))
 
     @patient
     def release(self, job: JobDocument, losses: int, seconds: float, failure: Failure | None) -> None:
@@ -127,18 +84,21 @@ class Jobs(Table):
         changes: dict[str, Any] = {"state": "waiting", "losses": losses, "core_seconds": job["core_seconds"] + seconds}
         if failure:
             changes |= {"state": "failed", "failure": failure, "finished_at": now()}
-        self.db.jobs.update_one({"_id": job["_id"], "state": "running", "worker": job["worker"]}, {"$set": changes})
+        self.db.jobs.update_one(
+            {"_id": job["_id"], "state": "running", "attempt": job.get("attempt")}, {"$set": changes}
+        )
 
     @patient
-    def retry(self, name: str) -> int:
-        """Put the failed jobs back to waiting, and count them."""
-        changes = {"$set": {"state": "waiting", "losses": 0, "retried": True}, "$unset": {"failure": 1}}
-        return self.db.jobs.update_many({"campaigns": name, "state": "failed"}, changes).modified_count
+    def retry(self, name: str, job_ids: Sequence[str] | None = None) -> int:
+        """Put the campaign's failed jobs back to waiting, or only those among `job_ids`, and count them."""
+        query = {"campaigns": name, "state": "failed"} | ({} if job_ids is None else {"_id": {"$in": job_ids}})
+        changes = {"$set": {"state": "waiting", "losses": 0, "retried": True}, "$unset": {"failure": 1, "attempt": 1}}
+        return self.db.jobs.update_many(query, changes).modified_count
 
     @patient
-    def count(self, name: str, *states: JobState, limit: int = 0, since: datetime | None = None) -> int:
-        """Jobs in any of `states`, up to `limit`, that finished at or after `since`."""
-        query = {"campaigns": name, "state": {"$in": states}} | ({"finished_at": {"$gte": since}} if since else {})
+    def count(self, name: str, *states: JobState, limit: int = 0) -> int:
+        """Jobs in any of `states`, up to `limit`."""
+        query = {"campaigns": name, "state": {"$in": states}}
         return self.db.jobs.count_documents(query, **({"limit": limit} if limit else {}))  # type: ignore[arg-type]
 
     @patient
@@ -146,28 +106,6 @@ class Jobs(Table):
         """The gate's question, answered from the index alone."""
         query = {"campaigns": name, "state": {"$in": ["running", "waiting"]}}
         return self.db.jobs.find_one(query, {"_id": False, "state": True}) is not None
-
-    @patient
-    def count_unreduced(self, name: str, limit: int) -> int:
-        """Done jobs without features, up to `limit`."""
-        return self.db.jobs.count_documents({"campaigns": name, "state": "done", "reduced": False}, limit=limit)
-
-    @patient
-    def unreduced(self, name: str, limit: int) -> list[JobDocument]:
-        """The next shard."""
-        fields = dict.fromkeys(["campaigns", "kind", "inputs", "result", "folder"], True)
-        return list(self.db.jobs.find({"campaigns": name, "state": "done", "reduced": False}, fields).limit(limit))
-
-    @patient
-    def mark_reduced(self, job_ids: Sequence[str]) -> None:
-        """A crash may have undone a job's `finish` since Reduce read it. Such a job is left to run again."""
-        self.db.jobs.update_many({"_id": {"$in": job_ids}, "state": "done"}, {"$set": {"reduced": True}})
-
-    @patient
-    def mark_unreadable(self, job_id: str, failure: Failure) -> None:
-        """A done job whose files give no features has failed after all."""
-        unreduced = {"_id": job_id, "state": "done", "reduced": False}
-        self.db.jobs.update_one(unreduced, {"$set": {"state": "failed", "failure": failure}})
 
     @patient
     def totals(self, name: str) -> dict[str, dict[str, float]]:
@@ -180,23 +118,22 @@ class Jobs(Table):
         return {row.pop("_id"): row for row in self.group_jobs(pipeline)}
 
     @patient
-    def failures(self, name: str, since: datetime | None = None) -> list[dict[str, Any]]:
-        """By cause, commonest first: `jobs`, and one job's `message`, `job_id` and `folder`.
-
-        With `since`, only jobs that failed for the first time since then.
-        """
+    def failures(self, name: str, of_analysis: bool = False) -> list[dict[str, Any]]:
+        """By cause, commonest first: `jobs`, and one job's `message`, `job_id` and `folder`."""
         query: dict[str, Any] = {"campaigns": name, "state": "failed"}
-        query |= {"finished_at": {"$gte": since}, "retried": {"$ne": True}} if since else {}
-        first = {
-            "message": {"$first": "$failure.message"},
-            "job_id": {"$first": "$_id"},
-            "folder": {"$first": "$folder"},
+        failure = "$failure"
+        if of_analysis:
+            query, failure = (
+                {"marks": {"$in": [f"{name}:failed", f"{name}:gone"]}, "state": "done"},
+                f"$member.{name}.failure",
+            )
+        first = {"message": f"{failure}.message", "job_id": "$_id", "folder": "$folder"}
+        group = {
+            "_id": f"{failure}.cause",
+            "jobs": {"$sum": 1},
+            **{key: {"$first": each} for key, each in first.items()},
         }
-        pipeline: list[dict[str, Any]] = [
-            {"$match": query},
-            {"$group": {"_id": "$failure.cause", "jobs": {"$sum": 1}, **first}},
-            {"$sort": {"jobs": -1, "_id": 1}},
-        ]
+        pipeline: list[dict[str, Any]] = [{"$match": query}, {"$group": group}, {"$sort": {"jobs": -1, "_id": 1}}]
         return [{"cause": row.pop("_id"), **row} for row in self.group_jobs(pipeline)]
 
     @patient
@@ -207,11 +144,6 @@ class Jobs(Table):
         jobs = list(self.db.jobs.find(query, {"core_seconds": True, "estimate_seconds": True}).limit(2000))
         estimated = sum(job["estimate_seconds"] for job in jobs)
         return (len(jobs), sum(job["core_seconds"] for job in jobs) / estimated) if estimated else (0, 1.0)
-
-    @patient
-    def done_among(self, job_ids: Sequence[str]) -> set[str]:
-        """Those of `job_ids` that are done."""
-        return {job["_id"] for job in self.db.jobs.find({"_id": {"$in": job_ids}, "state": "done"}, {})}
 
     @patient
     def tally(self, name: str, field: str) -> list[tuple[Any, int]]:

@@ -1,158 +1,125 @@
-"""Reading finished jobs, and the `features` and `models` collections."""
+"""Reading a campaign's finished jobs."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
-from orchestrator import FORMAT
 from orchestrator.errors import InputError
-from orchestrator.store.base import Table, batches, patient
-from orchestrator.store.documents import JobDocument, ModelDocument
+from orchestrator.store.base import Table, patient
+from orchestrator.store.documents import CampaignDocument
 
-_ARRAY_KEYS = {"dtype", "shape", "data"}
-_FEATURE_KEYS = ("_id", "format", "kind", "campaigns")
-
-
-def encode(value: Any) -> Any:
-    """Make a value storable. An array becomes its `dtype`, `shape` and raw `data`."""
-    if isinstance(value, Mapping):
-        return {str(key): encode(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [encode(each) for each in value]
-    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        if value.ndim == 0:
-            return value.item()
-        return {"dtype": value.dtype.str, "shape": list(value.shape), "data": value.tobytes()}
-    return value
+Pipeline = list[dict[str, Any]]
 
 
-def decode(value: Any) -> Any:
-    """The inverse of `encode`."""
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == _ARRAY_KEYS:
-        import numpy as np
+def _finished_uses(campaign: CampaignDocument) -> Pipeline:
+    """One document for each use of a done job, as `use`. Those of other revisions are never read."""
+    member = f"member.{campaign['_id']}"
+    current = {f"{member}.revision": {"$in": [campaign["revision"], None]}}
+    return [
+        {"$match": {"campaigns": campaign["_id"], "state": "done", **current}},
+        {"$set": {"use": f"${member}.uses"}},
+        {"$unwind": {"path": "$use", "includeArrayIndex": "place"}},
+    ]
 
-        return np.frombuffer(value["data"], value["dtype"]).reshape(value["shape"])
-    return {key: decode(each) for key, each in value.items()}
+
+def _keys(query: Any) -> Iterator[str]:
+    for key, value in query.items() if isinstance(query, Mapping) else ():
+        if key in ("$and", "$or", "$nor") and isinstance(value, list):
+            yield from (inner for each in value for inner in _keys(each))
+        else:
+            yield key
+
+
+def _renamed(query: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(query, list):
+        return [_renamed(each, names) for each in query]
+    if not isinstance(query, Mapping):
+        return query
+    return {names.get(key, key): _renamed(value, names) if key[:1] == "$" else value for key, value in query.items()}
 
 
 class Results(Table):
-    """What campaigns learn from, and what they have learnt."""
-
-    def set_up(self) -> None:
-        """Both are looked up by campaign."""
-        self.db.features.create_index("campaigns")
-        self.db.models.create_index([("campaign", 1), ("revision", -1), ("round", -1)])
+    """What campaigns learn from, and what users query."""
 
     @patient
-    def save_features(self, rows: Sequence[tuple[JobDocument, Mapping[str, Any]]]) -> None:
-        """One document per job, under the job's id."""
-        writes = [
-            UpdateOne(
-                {"_id": job["_id"]},
-                {
-                    "$set": {**encode(features), "format": FORMAT, "kind": job["kind"]},
-                    "$addToSet": {"campaigns": {"$each": job["campaigns"]}},
-                },
-                upsert=True,
-            )
-            for job, features in rows
-        ]
-        if writes:
-            self.db.features.bulk_write(writes, ordered=False)
+    def analysed(
+        self, campaign: CampaignDocument, roles: Sequence[str] = (), settings: Sequence[Any] | None = None
+    ) -> list[tuple[str, int, str]]:
+        """The job, the place among its uses and the key of the features of each sample, in the order planned.
 
-    @patient
-    def unmark_featureless(self, name: str) -> None:
-        """Hand back to Reduce the jobs whose features have gone from the database."""
-        for batch in batches(self.db.jobs.find({"campaigns": name, "state": "done", "reduced": True}, {}), 5000):
-            ids = [job["_id"] for job in batch]
-            if gone := set(ids).difference(self.db.features.distinct("_id", {"_id": {"$in": ids}})):
-                self.db.jobs.update_many({"_id": {"$in": list(gone)}}, {"$set": {"reduced": False}})
-
-    @patient
-    def reduced_ids(self, name: str, condition: Mapping[str, Any]) -> list[str]:
-        """The campaign's jobs that have features and meet `condition`, in the order planned."""
-        pipeline: list[dict[str, Any]] = [
-            {"$match": {"campaigns": name, "state": "done", "reduced": True, **condition}},
-            {"$project": {"round": f"$member.{name}.round", "order": f"$member.{name}.order"}},
+        Ingested runs count only if they have one of `settings`.
+        """
+        name = campaign["_id"]
+        condition: dict[str, Any] = {
+            "use.features": {"$exists": True},
+            "use.round": {"$lte": campaign["round"]},
+            "marks": {"$nin": [f"{name}:{mark}" for mark in ("features", "failed", "gone")]},
+            "$or": [{"provenance.source": {"$ne": "ingested"}}, {"settings": {"$in": settings or []}}],
+        }
+        pipeline: Pipeline = [
+            *_finished_uses(campaign),
+            {"$match": condition | ({"use.role": {"$in": roles}} if roles else {})},
+            {"$project": {"round": "$use.round", "order": "$use.order", "place": True, "key": "$use.features"}},
             {"$sort": {"round": 1, "order": 1, "_id": 1}},
-            {"$project": {"_id": True}},
         ]
-        return [job["_id"] for job in self.db.jobs.aggregate(pipeline, allowDiskUse=True)]
+        return [(use["_id"], use["place"], use["key"]) for use in self.db.jobs.aggregate(pipeline, allowDiskUse=True)]
 
     @patient
-    def with_features(self, job_ids: Sequence[str]) -> list[tuple[JobDocument, dict[str, Any]]]:
-        """These jobs, in this order, each with its features as stored."""
-        query = {"_id": {"$in": job_ids}}
-        jobs = {job["_id"]: job for job in self.db.jobs.find(query)}
-        features = {row["_id"]: row for row in self.db.features.find(query)}
-        return [
-            (jobs[key], {field: value for field, value in features[key].items() if field not in _FEATURE_KEYS})
-            for key in job_ids
-        ]
-
-    @patient
-    def settings(self, name: str) -> dict[str, Any] | None:
-        """What the campaign trains on: its own jobs' settings, or the commonest among ingested runs."""
-        pipeline: list[dict[str, Any]] = [
+    def settings(self, name: str) -> list[dict[str, Any]]:
+        """What the campaign trains on: its own jobs' settings, commonest first, or the commonest of ingested runs."""
+        pipeline: Pipeline = [
             {"$match": {"campaigns": name}},
             {"$group": {"_id": "$settings", "own": {"$max": f"$member.{name}.revision"}, "jobs": {"$sum": 1}}},
             {"$sort": {"own": -1, "jobs": -1, "_id": 1}},
-            {"$limit": 1},
+            {"$limit": 1000},
         ]
-        return next((row["_id"] for row in self.group_jobs(pipeline)), None)
+        groups = list(self.group_jobs(pipeline))
+        return [group["_id"] for group in [each for each in groups if each["own"]] or groups[:1]]
 
     @patient
-    def count_foreign(self, name: str, settings: Mapping[str, Any] | None) -> int:
-        """Ingested runs whose settings are not `settings`."""
-        query = {"campaigns": name, "provenance.source": "ingested", "settings": {"$ne": settings}}
+    def count_foreign(self, name: str, settings: Sequence[Mapping[str, Any]]) -> int:
+        """Ingested runs whose settings are none of `settings`."""
+        query = {"campaigns": name, "provenance.source": "ingested", "settings": {"$nin": settings}}
         return self.db.jobs.count_documents(query)
 
-    def rows(self, name: str, query: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        """A flat row for each done job. `query` may name the row's fields or the job document's."""
-        own = {
-            "job_id": "$_id",
-            "role": f"$member.{name}.role",
-            "round": f"$member.{name}.round",
-            "core_seconds": "$core_seconds",
-        }
+    def rows(
+        self, campaign: CampaignDocument, query: Mapping[str, Any], parts: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """A flat row for each use of a done job, in the order planned, with its values as they are stored.
+
+        `query` may name the row's fields or the job document's. With `parts`, `_parts` has its inputs and result.
+        """
+        name = campaign["_id"]
+        own = {"job_id": "$_id", "role": "$use.role", "round": "$use.round", "core_seconds": "$core_seconds"}
         more = {
             "corrections": {"$size": {"$ifNull": ["$corrections", []]}},
             "source": "$provenance.source",
             "folder": {"$ifNull": ["$folder", None]},
+            "parents": f"$member.{name}.parents",
+            "_order": "$use.order",
+            **({"_parts": ["$use.inputs", "$result"]} if parts else {}),
         }
-        row = {"$mergeObjects": [own, "$inputs", "$result", own, more]}
-        pipeline: list[dict[str, Any]] = [{"$match": {"campaigns": name, "state": "done"}}]
-        if query:
-            pipeline += [{"$replaceWith": {"$mergeObjects": ["$$ROOT", row, {"_row": row}]}}, {"$match": query}]
-        pipeline.append({"$replaceWith": "$_row" if query else row})
+        scalars = {"$cond": [{"$in": [f"{name}:features", "$marks"]}, None, "$use.scalars"]}
+        row = {"$mergeObjects": [own, {"engine": "$engine"}, "$use.inputs", "$result", scalars, own, more]}
+        pipeline = _finished_uses(campaign)
         try:
-            return self.db.jobs.aggregate(pipeline, batchSize=2000)
+            if query:
+                whole = {"$mergeObjects": ["$$ROOT", {"inputs": "$use.inputs"}, row, {"_row": row}]}
+                pipeline += self._matching([*pipeline, {"$replaceWith": whole}], query)[len(pipeline) :]
+            pipeline += [{"$replaceWith": "$_row" if query else row}, {"$sort": {"round": 1, "_order": 1, "job_id": 1}}]
+            return self.db.jobs.aggregate(pipeline, batchSize=2000, allowDiskUse=True)
         except OperationFailure as error:
             raise InputError(f"MongoDB refused the query: {(error.details or {}).get('errmsg')}") from None
 
-    @patient
-    def save_model(self, model: ModelDocument) -> None:
-        """Training the same round again replaces its models. Other rounds' and revisions' stay."""
-        self.db.models.replace_one({"_id": model["_id"]}, model, upsert=True)
-
-    @patient
-    def models(self, name: str, revision: int | None = None, arrays: bool = True) -> list[ModelDocument]:
-        """The latest models, of one revision or of any."""
-        query = {"campaign": name} | ({} if revision is None else {"revision": revision})
-        if not (
-            last := self.db.models.find_one(
-                query, {"revision": True, "round": True}, sort=[("revision", -1), ("round", -1)]
-            )
-        ):
-            return []
-        latest = {"campaign": name, "revision": last["revision"], "round": last["round"]}
-        return list(
-            self.db.models.find(latest, None if arrays else {"name": True, "summary": True, "card": True}).sort("order")
-        )
+    def _matching(self, pipeline: Pipeline, query: Mapping[str, Any]) -> Pipeline:
+        """To MongoDB a dot leads into a document, so a field with a dot in its own name gets another."""
+        names: dict[str, str] = {}
+        for key in {key for key in _keys(query) if "." in key}:
+            alias = f"_dotted{len(names)}"
+            copied = [*pipeline, {"$set": {alias: {"$getField": {"$literal": key}}}}]
+            if list(self.db.jobs.aggregate([*copied, {"$match": {alias: {"$exists": True}}}, {"$limit": 1}])):
+                names[key], pipeline = alias, copied
+        return [*pipeline, {"$match": _renamed(query, names)}]

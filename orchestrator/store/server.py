@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import secrets
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +20,7 @@ import psutil
 from filelock import FileLock, Timeout
 from pymongo import MongoClient
 
+from orchestrator import FORMAT
 from orchestrator.errors import InputError, WorkError
 from orchestrator.host.files import PRIVATE, write_atomically
 from orchestrator.host.programs import PYTHON, program
@@ -28,6 +31,8 @@ from orchestrator.store.workers import machine
 USER = "hexworks"
 START_SECONDS = 120
 ABANDONED_SECONDS = 90
+_SILENT_SECONDS = 150
+"""mongod writes a checkpoint every minute."""
 _MONGOD_OPTIONS = "--noscripting --quiet --wiredTigerCacheSizeGB 1 --setParameter diagnosticDataCollectionEnabled=false"
 
 
@@ -43,6 +48,12 @@ def live_process(pid: int, start: float) -> psutil.Process | None:
 def process_start(process: psutil.Process) -> float:
     """Seconds from boot, which a change of the clock does not move."""
     return process.create_time() - psutil.boot_time()
+
+
+def mongod_command(data: Path) -> list[str]:
+    """The words that start a server on a data folder."""
+    words = program("mongod", "Install MongoDB, or name a server in launchpad.yaml")
+    return [*words, *_MONGOD_OPTIONS.split(), "--dbpath", str(data)]
 
 
 def _accepts(host: str, port: int) -> bool:
@@ -67,7 +78,13 @@ class Server:
 
     def write_record(self, name: str, pid: int, **more: object) -> None:
         """Note that "mongod" or "keeper" runs here."""
-        record = {"node": socket.gethostname(), "inode": self.folder.stat().st_ino, "pid": pid, **more}
+        record = {
+            "format": FORMAT,
+            "node": socket.gethostname(),
+            "inode": self.folder.stat().st_ino,
+            "pid": pid,
+            **more,
+        }
         record["machine"], record["start"] = machine(), process_start(psutil.Process(pid))
         write_atomically(self.folder / f"{name}.json", json.dumps(record).encode())
 
@@ -77,15 +94,54 @@ class Server:
         return live_process(record["pid"], record["start"]) if record.get("machine") == machine() else None
 
     def other_node(self) -> str | None:
-        """The other node or container that runs the keeper, if any. A keeper touches its record to show life."""
-        record = self.record("keeper")
-        if record.get("machine") in (None, machine()):
+        """The other node or container that runs the keeper or mongod, if any."""
+        mongod, keeper = self.record("mongod"), self.record("keeper")
+        if mongod.get("machine") not in (None, machine()) and self._data_is_open(mongod["node"]):
+            return str(mongod["node"])
+        if keeper.get("machine") in (None, machine()):
             return None
+        # A keeper touches its record to show life.
         alive = time.time() - (self.folder / "keeper.json").stat().st_mtime < ABANDONED_SECONDS
         # The same name with another identity is a container on this node, or this node before a reboot.
-        if record["node"] == socket.gethostname():
-            alive = alive and bool(self.record("mongod")) and _accepts(*self._endpoint())
-        return str(record["node"]) if alive else None
+        if keeper["node"] == socket.gethostname():
+            alive = alive and bool(mongod) and _accepts(*self._endpoint())
+        return str(keeper["node"]) if alive else None
+
+    def _data_is_open(self, node: str) -> bool:
+        """mongod locks this file, and empties it when it stops. Some file systems keep locks to one node."""
+        with contextlib.suppress(FileNotFoundError), (self.folder / "db" / "mongod.lock").open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            written = (self.folder / "db" / "WiredTiger.turtle").stat().st_mtime
+            return node != socket.gethostname() and bool(lock.read()) and time.time() - written < _SILENT_SECONDS
+        return False
+
+    def revive(self) -> None:
+        """For work that is waiting: start the keeper, and so mongod, if both have gone from this machine."""
+        if self.record("mongod").get("machine") == machine() and not (self.process("keeper") or self.process("mongod")):
+            with contextlib.suppress(OSError):
+                print("The embedded MongoDB has stopped, and is being started again.", file=sys.stderr)
+                self.ensure_keeper()
+
+    def replace_older_keeper(self) -> None:
+        """Its recovery would not know the new format. mongod keeps running."""
+        if self.record("keeper").get("format", 1) == FORMAT:
+            return
+        if node := self.other_node():
+            raise InputError(f"an older hexworks keeps the database on {node}; run any hexworks command there first")
+        if self._end("keeper"):
+            self.ensure_keeper()
+
+    def _end(self, name: str) -> bool:
+        if process := self.process(name):
+            start = self.record(name)["start"]
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+            while live_process(process.pid, start):
+                time.sleep(0.02)
+        return process is not None
 
     def ensure_keeper(self) -> None:
         """Start the keeper unless one is running."""
@@ -113,8 +169,8 @@ class Server:
                     f"the database runs on {node} and listens there alone. Set `listen: {node}` in "
                     f"launchpad.yaml, then run `hexworks db stop` and `hexworks db start` on {node}"
                 )
-        else:
-            self._mongod()
+        elif self.workspace.is_writable:
+            mongod_command(self.folder / "db")
             self.ensure_keeper()
             self._wait(lambda: bool(self.process("mongod")) and _accepts(*self._endpoint()))
         host, port = self._endpoint()
@@ -133,13 +189,11 @@ class Server:
                 raise WorkError(f"the embedded MongoDB did not start: {reason}")
             time.sleep(0.03)
 
-    def _mongod(self) -> list[str]:
-        words = program("mongod", "Install MongoDB, or name a server in launchpad.yaml")
-        return [*words, *_MONGOD_OPTIONS.split(), "--dbpath", str(self.folder / "db")]
-
     def _launch(self, *options: str) -> subprocess.Popen[bytes]:
         with self.log.open("ab") as log:
-            return subprocess.Popen([*self._mongod(), *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            return subprocess.Popen(
+                [*mongod_command(self.folder / "db"), *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def start_mongod(self, address: Address) -> subprocess.Popen[bytes]:
         """For the keeper. The port stays the same if it can, so that workers find the server again."""
@@ -189,16 +243,10 @@ class Server:
         """Stop the keeper and mongod, and wait for them. Returns whether either was running."""
         if node := self.other_node():
             raise InputError(f"the database runs on {node}; stop it there")
-        stopped = False
-        for name in ("keeper", "mongod"):
-            if process := self.process(name):
-                stopped = True
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.terminate()
-                while self.process(name):
-                    time.sleep(0.02)
-        (self.folder / "keeper.json").unlink(missing_ok=True)
-        return stopped
+        stopped = [self._end(name) for name in ("keeper", "mongod")]
+        if not self.process("keeper"):  # Work that is waiting may have started another.
+            (self.folder / "keeper.json").unlink(missing_ok=True)
+        return any(stopped)
 
 
 def is_sole_keeper(server: Server) -> bool:

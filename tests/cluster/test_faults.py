@@ -139,7 +139,7 @@ def test_chaos_gives_the_results_of_a_calm_run(lab):
 
 def test_a_crash_of_the_database_after_each_kind_of_write(lab):
     crashes = lab.run_with_crashes(".*", SELFTEST, "--workers", 1, *sets(jobs=12, seconds=0, bundle=3))
-    assert crashes >= {"claim-jobs", "finish-jobs", "mark_reduced-jobs", "save_model-models", "_record-launches"}
+    assert crashes >= {"claim-jobs", "finish-jobs", "record-jobs", "save-models", "_record-launches"}
     lab.assert_complete(12)
     assert lab.db.models.find_one()["metrics"]["count"] == 12
 

@@ -1,6 +1,6 @@
 """With this folder on PYTHONPATH, the embedded mongod is killed the moment that it acknowledges a write.
 
-That happens once for each place that writes and matches $CRASH_AFTER, such as `save_features-features`.
+That happens once for each place that writes and matches $CRASH_AFTER, such as `save-features`.
 The writer goes on only when the server is back, so it never learns that its write may be lost.
 """
 
@@ -39,6 +39,7 @@ class Crash(monitoring.CommandListener):
     def started(self, event):
         if event.command_name in ("insert", "update", "delete", "findAndModify"):
             ours = [frame.name for frame in traceback.extract_stack() if "/orchestrator/store/" in frame.filename]
+            ours = [name for name in ours if name != "write_all"]
             self.places[event.request_id] = f"{ours[-1] if ours else 'stock'}-{event.command[event.command_name]}"
 
     def succeeded(self, event):

@@ -90,7 +90,7 @@ def test_a_campaign_pauses_when_its_first_jobs_all_fail_and_retry_resumes_it(lab
 def test_cancel_stops_running_jobs_and_the_report_shows_text_as_text(lab):
     running = lab.start("run", SELFTEST, "--workers", 2, *sets(seconds=600))
     wait_until(lambda: lab.count("running") == 2)
-    lab.store.campaigns.force("selftest", {"message": "<script>alert(1)</script>"})
+    lab.db.campaigns.update_one({}, {"$set": {"message": "<script>alert(1)</script>"}})
     lab("report", "selftest", "-o", "now.html")
     page = (lab.root / "now.html").read_text()
     assert "No model has been trained yet" in page

@@ -8,7 +8,7 @@ from tests.support import SELFTEST, sets
 FEW = sets(jobs=4, seconds=0)
 
 
-@pytest.mark.parametrize("write", ["add-jobs", "_insert-workflows", "save_features-features"])
+@pytest.mark.parametrize("write", ["add-jobs", "_insert-workflows", "save-features"])
 def test_a_crash_just_after_a_write_that_the_next_relies_on(embedded_lab, write):
     lab = embedded_lab
     assert lab.run_with_crashes(write, SELFTEST, "--workers", 1, *FEW) == {write}
@@ -21,7 +21,7 @@ def test_a_crash_just_after_a_write_that_the_next_relies_on(embedded_lab, write)
 def train_again(lab):
     """Put a finished campaign back to where its gate has just opened."""
     lab.db.models.delete_many({})
-    lab.store.campaigns.force("selftest", {"state": "running", "phase": "simulate"})
+    lab.db.campaigns.update_one({}, {"$set": {"state": "running", "phase": "simulate"}})
     gates.advance(lab.store, "selftest")
     assert lab.store.campaigns.get("selftest")["step"]["name"] == "Train"
 
@@ -29,9 +29,9 @@ def train_again(lab):
 def test_a_result_that_is_lost_after_reduce_and_the_gate_have_seen_it(lab):
     lab("run", SELFTEST, *FEW)
     train_again(lab)
-    lost = {"$set": {"state": "waiting", "reduced": False}, "$unset": {"result": 1}}
+    lost = {"$set": {"state": "waiting", "reduced": False, "marks": ["selftest:features"]}, "$unset": {"result": 1}}
     job = lab.db.jobs.find_one_and_update({}, lost)
-    lab.store.jobs.mark_reduced([job["_id"]])
+    assert not lab.store.members.record("selftest", [(job, ["features"], None)])
     assert lab.start("pilot").wait(60) == 0, lab.log()
     lab.assert_complete(4)
     assert lab.db.models.find_one()["metrics"]["count"] == 4

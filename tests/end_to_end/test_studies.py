@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from orchestrator import FORMAT
 from orchestrator.api import open_campaign
 from tests.dumps import dump_text
 from tests.support import CHECKOUT, GAP, TINY_GAP, TINY_VACANCY, VACANCY, sets, wait_until
@@ -46,7 +47,7 @@ def test_run_says_what_was_learnt_and_where(studied):
 
 def test_every_document_is_versioned_and_every_job_has_its_provenance(studied):
     for collection in ("campaigns", "jobs", "features", "models"):
-        assert studied.db[collection].count_documents({"format": {"$ne": 1}}) == 0
+        assert studied.db[collection].count_documents({"format": {"$ne": FORMAT}}) == 0
     for job in studied.db.jobs.find():
         assert all(job["provenance"][key] for key in ("engine_version", "potential_hash", "host", "hexworks_version"))
         assert job["core_seconds"] > 0

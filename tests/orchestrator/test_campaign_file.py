@@ -2,6 +2,7 @@ import pytest
 from fireworks import Workflow
 
 from orchestrator.errors import InputError
+from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import campaign_file
 from tests.support import CHECKOUT, GAP, SELFTEST
 
@@ -9,7 +10,7 @@ FILES = sorted(CHECKOUT.glob("workflows/**/*.yaml"))
 
 
 def load(path, *overrides):
-    return campaign_file.load(CHECKOUT / path, overrides, CHECKOUT)[1].parameters
+    return campaign_file.load(CHECKOUT / path, overrides, Workspace(CHECKOUT)).campaign.parameters
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -13,7 +13,7 @@ ROWS = [
 
 
 def written(form, rows=ROWS):
-    WRITERS[form](lambda: iter(rows), file := io.BytesIO(), "selftest")
+    WRITERS[form](lambda: iter(rows), file := io.BytesIO())
     return file.getvalue()
 
 

@@ -1,14 +1,10 @@
-import json
 import stat
 
 import pymongo
 import pytest
-from fireworks import FWorker, LaunchPad
-from fireworks.core.rocket import Rocket
 
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import database
-from orchestrator.store.launchpad import SoloLaunchPad
 from tests.support import SELFTEST
 
 SECRET = "s3cr3t-Pa55"
@@ -65,25 +61,3 @@ def test_a_database_from_a_newer_release_is_left_alone(lab):
     lab.db.meta.update_one({"_id": "format"}, {"$set": {"format": 99}})
     assert "newer hexworks" in lab("add", SELFTEST, status=2).stderr
     assert lab.db.campaigns.count_documents({}) == 0
-
-
-def test_the_pilots_launchpad_leaves_the_documents_that_the_stock_one_does(lab, monkeypatch):
-    monkeypatch.chdir(lab.root)
-    monkeypatch.setenv("HEXWORKS_WORKSPACE", str(lab.root))
-    monkeypatch.setattr("orchestrator.steps.worker.Worker._current", None)
-    settings = database.stock_launchpad(*database.connection(Workspace(lab.root)))
-    lab.store.queue.add("gone", "Train", {1: {}, 2: {}})
-    for fw_id, kind in ((1, LaunchPad), (2, SoloLaunchPad)):
-        Rocket(kind(**settings), FWorker(), fw_id).run()
-
-    def shape(value):
-        if isinstance(value, dict):
-            return {"id" if key.isdigit() else key: shape(each) for key, each in value.items() if key != "checkpoint"}
-        return (
-            [shape(each) for each in value] if isinstance(value, list) else value in ("COMPLETED", "RUNNING") and value
-        )
-
-    for collection in ("fireworks", "workflows", "launches"):
-        stock, solo = (json.dumps(shape(each), sort_keys=True) for each in lab.db[collection].find())
-        assert stock == solo
-    assert LaunchPad(**settings).get_wf_by_fw_id(2).state == "COMPLETED"

@@ -16,11 +16,12 @@ from orchestrator.campaign import instance
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
+from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import campaign_file
+from orchestrator.lifecycle.identity import Identity
 from orchestrator.models import Model
 from orchestrator.results import archive
-from orchestrator.steps import plan as planning
-from orchestrator.store.results import decode
+from orchestrator.store.values import decode
 from tests.dumps import dump_text
 from tests.support import CHECKOUT, hexworks
 from workflows.vacancy import SHIPPED, dynamics, recordings
@@ -98,14 +99,14 @@ def test_each_sheet_has_its_own_seed_and_test_sheets_are_not_training_sheets():
 @pytest.fixture(scope="module")
 def unseen():
     """The first test sheets of workflows/vacancy.yaml, from the shipped archive."""
-    kind, study = campaign_file.load(CHECKOUT / "workflows/vacancy.yaml", [], CHECKOUT)
-    records, version = archive.read(study.published), study.engine.version(Site())
+    campaign = campaign_file.load(CHECKOUT / "workflows/vacancy.yaml", [], Workspace(CHECKOUT)).campaign
+    records = archive.read(campaign.published)
     ids = [
-        planning.identify(kind, study.calculation(job.inputs), version, Site())[0]
-        for job in study.jobs()
+        Identity.of(campaign.calculation(job.inputs), Site()).ids("vacancy")[0]
+        for job in campaign.jobs()
         if job.role == "test"
     ]
-    features = [decode(records[each]["features"]) for each in ids[:15]]
+    features = [decode(records[each][0]["features"]) for each in ids[:15]]
     return [SheetData(each["positions"], each["energy"], each["vacancies"], each["region"]) for each in features]
 
 

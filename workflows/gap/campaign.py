@@ -26,7 +26,6 @@ class GapCampaign(Campaign[GapParameters]):
     """After Nemnes, Mitran and Manolescu, J. Nanomaterials 2019, 6960787."""
 
     parameter_type = GapParameters
-    engine = Siesta
     published = SHIPPED / "gaps.jsonl.gz"
     parallel_training = True
 
@@ -118,10 +117,9 @@ class GapCampaign(Campaign[GapParameters]):
 
         return own_files.ingest(path)
 
-    @classmethod
-    def result_structure(cls, row: dict[str, Any]) -> Atoms | None:
+    def structure(self, inputs: dict[str, Any], result: dict[str, Any]) -> Atoms | None:
         """The flake without its box."""
-        return selection.atoms_of(row) if {"species", "positions"} & row.keys() else None
+        return selection.atoms_of(inputs) if {"species", "positions"} & inputs.keys() else None
 
     @classmethod
     def trial(cls) -> Siesta:

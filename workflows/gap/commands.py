@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.cli.common import Json, ModelChoice, print_json
+from orchestrator.cli.common import Json, ModelChoice, choose_model, print_json
 from orchestrator.errors import CalculationError, InputError, InterruptionError, WorkError
 from workflows.gap import SHIPPED
 
@@ -23,9 +23,8 @@ if TYPE_CHECKING:
 def predictor(model: str | None = None) -> GapPredictor:
     """The shipped model, or that of a campaign or file."""
     from analysis.gap.predictor import GapPredictor
-    from orchestrator.models import choose
 
-    return GapPredictor.from_arrays(choose(model, SHIPPED / "tight-binding.npz").arrays)
+    return GapPredictor.from_arrays(choose_model(model, SHIPPED / "tight-binding.npz").arrays)
 
 
 def predict(

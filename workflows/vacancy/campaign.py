@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,25 +26,36 @@ if TYPE_CHECKING:
 _FRAMES_AT_ONCE = 1000
 
 
+def _without_stretch(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A campaign that was stored before there was a `stretch` had none."""
+    return {"stretch": False, **parameters}
+
+
 class VacancyCampaign(Campaign[VacancyParameters]):
     """After Zheng et al., Nanomaterials 11, 2341 (2021)."""
 
     parameter_type = VacancyParameters
-    engine = Lammps
     published = SHIPPED / "sheets.jsonl.gz"
-    earlier_defaults = {"stretch": False}  # noqa: RUF012
+    migrations = (_without_stretch,)
 
     def jobs(self) -> Iterator[Job]:
         """A sheet's defects and seed follow from its set's description and its index there."""
         p = self.parameters
+        described = Counter[str]()
         for name, sheets in p.sheets.items():
             common = {"protocol": sheets.protocol or p.protocol, "sample_ps": sheets.sample_ps or p.sample_ps}
             common |= sheets.model_dump(include={"rows", "columns", "outline", "defect"})
             description = repr(
                 [sorted(common.items()), sheets.min_defects, sheets.max_defects, name.startswith("test")]
             )
+            stretch = p.stretch if sheets.stretch is None else sheets.stretch
+            # Sets that differ only in name must not get the same sheets.
+            alike = described[f"{description}{stretch}"]
+            described[f"{description}{stretch}"] += 1
+            if alike:
+                description += str(alike)
             common |= {"temperature_k": p.temperature_k, "timestep_fs": p.timestep_fs}
-            common["stretch"] = p.stretch if sheets.stretch is None else sheets.stretch
+            common["stretch"] = stretch
             geometry = sheet(sheets.rows, sheets.columns, sheets.outline)
             for index in range(sheets.count):
                 rng = np.random.default_rng([p.seed, zlib.crc32(description.encode()), index])

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.common import Json, ModelChoice, Timestep, print_json
+from orchestrator.cli.common import Json, ModelChoice, Timestep, choose_model, print_json
 from orchestrator.errors import InputError
 from workflows.vacancy import SHIPPED
 
@@ -30,13 +30,12 @@ def predict(
     from analysis.vibration.probe import probe_map
     from orchestrator.formats.dumps import is_dump
     from orchestrator.formats.frames import reader_of
-    from orchestrator.models import choose
 
     if not 1 <= probe_width <= 3:
         raise InputError("--probe-width should be from 1 to 3 Å, the range that detectors are trained on")
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--plot should name a .png, .pdf or .svg file")
-    detector = Detector.from_arrays(choose(model, SHIPPED / "detector.npz").arrays)
+    detector = Detector.from_arrays(choose_model(model, SHIPPED / "detector.npz").arrays)
     if reader_of(file) or is_dump(file):
         from workflows.vacancy.recordings import read_recording
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from orchestrator.campaign import Parameters, SetName
+from orchestrator.campaign import MAX_JOBS, Parameters, SetName
 from orchestrator.validation import AnyCase, Strict
 from workflows.vacancy.dynamics import FRAME_FS
 from workflows.vacancy.sheets import DefectKind, Outline
@@ -101,3 +101,9 @@ class VacancyParameters(Parameters):
     """See below."""
     detector: DetectorTraining = DetectorTraining.model_construct()
     """See below."""
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if (count := sum(each.count for each in self.sheets.values())) > MAX_JOBS:
+            raise ValueError(f"sheets: {count:,} in all is more than the limit of {MAX_JOBS:,} jobs")
+        return self

@@ -1,0 +1,122 @@
+"""What defines a campaign, and whether the stored one is still that."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
+from typing import Any
+
+from orchestrator.campaign import MAX_JOBS, Job
+from orchestrator.errors import InputError
+from orchestrator.host.files import canonical
+from orchestrator.host.process import mpi_launcher
+from orchestrator.host.stored import StoredFiles
+from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import code
+from orchestrator.lifecycle.code import Loaded
+from orchestrator.lifecycle.identity import Identifier
+from orchestrator.results import archive
+from orchestrator.store import Store
+from orchestrator.store.documents import CampaignDocument, Code
+
+JOBS_CHECKED = 100
+
+
+class Listed:
+    """A round's jobs with their inputs as they are stored, and a digest of those that have gone by."""
+
+    def __init__(self, jobs: Iterable[Job], files: StoredFiles) -> None:
+        self._jobs, self._files, self._hash = jobs, files, hashlib.sha256()
+
+    def __iter__(self) -> Iterator[Job]:
+        known = len(self._jobs) if isinstance(self._jobs, Sized) else 0
+        for count, job in enumerate(self._jobs, 1):
+            if max(count, known) > MAX_JOBS:
+                raise InputError(f"a round has more than the limit of {MAX_JOBS:,} jobs")
+            if not isinstance(job, Job) or not isinstance(job.inputs, dict) or not isinstance(job.role, str):
+                raise InputError(f"a job should be Job(inputs, role), with a dict and a text, and not {job!r:.80}")
+            stored = Job(self._files.refer(job.inputs), job.role)
+            self._hash.update(canonical([stored.inputs, stored.role]).encode())
+            yield stored
+
+    def digest(self) -> str:
+        """Of their inputs, roles, files and order."""
+        return self._hash.hexdigest()[:32]
+
+
+def check(loaded: Loaded) -> str:
+    """Raise InputError unless the campaign can run here. Returns the digest of its first jobs."""
+    campaign, site = loaded.campaign, loaded.workspace.site
+    mpi_launcher(site, ["localhost"])
+    if campaign.parameters.load:
+        archive.read(campaign.parameters.load)
+    files, identify = StoredFiles(loaded.workspace, writing=False), Identifier(site)
+    jobs = iter(listed := Listed(campaign.jobs(), files))
+    calculations = [campaign.calculation(files.resolve(job.inputs)) for job in islice(jobs, JOBS_CHECKED)]
+    for calculation in calculations:
+        identify(calculation)
+    for calculation in calculations[:1]:
+        calculation.check(site)
+    for _ in jobs:
+        pass
+    return listed.digest()
+
+
+def of(loaded: Loaded) -> dict[str, Any]:
+    """The fields of a campaign's document that follow from its file and its code."""
+    campaign = loaded.campaign
+    by_content = loaded.by_content(loaded.parameters)
+    return {
+        "kind": loaded.kind,
+        "parameters": loaded.parameters,
+        "files": {key: value for key, value in by_content.items() if value != loaded.parameters[key]},
+        "migrated": len(campaign.migrations),
+        "code": loaded.code,
+        "chained": campaign.defines("then"),
+        "parallel_training": campaign.parallel_training,
+    }
+
+
+def load(workspace: Workspace, campaign: CampaignDocument, afresh: bool = True) -> Loaded:
+    """A stored campaign. Parameters that lack some of its `migrations` get them; its next step saves them so."""
+    parameters = campaign["parameters"]
+    if afresh:
+        code.notice_edits()
+    for migration in code.campaign_class(campaign["kind"], workspace.root).migrations[campaign["migrated"] :]:
+        parameters = migration(dict(parameters))
+    return code.load(workspace, campaign["kind"], parameters, afresh)
+
+
+def has_other_code(stored: Code | None, now: Code) -> bool:
+    """Whether the code may give other results. An upgrade of hexworks alone does not count."""
+    if stored is None:
+        return bool(now["all"])
+    is_edited = stored["library"] != now["library"] and stored["version"] == now["version"]
+    return is_edited or stored["all"] != now["all"]
+
+
+def has_other_jobs_code(stored: Code | None, now: Code) -> bool:
+    """Whether the user's code may now ask for other engine runs."""
+    return stored is not None and (stored["jobs"], stored["then"]) != (now["jobs"], now["then"])
+
+
+def digest_of_stored(store: Store, campaign: CampaignDocument) -> str:
+    """What `check` would give for the first jobs as they are stored, for a campaign that has no note of it."""
+    members = (job["member"][campaign["_id"]] for job in store.members.own(campaign["_id"], campaign["revision"]))
+    uses = sorted((use for each in members for use in each["uses"] if not use["round"]), key=lambda use: use["order"])
+    text = "".join(canonical([use["inputs"], use["role"]]) for use in uses)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def is_as_planned(store: Store, campaign: CampaignDocument, loaded: Loaded) -> bool:
+    """Whether each stored job is still the calculation that its inputs give, with today's engines and files."""
+    name, files, identify = campaign["_id"], StoredFiles(loaded.workspace), Identifier(loaded.workspace.site)
+    try:
+        return all(
+            identify(loaded.campaign.calculation(files.resolve(use["inputs"]))).describes(job)
+            for job in store.members.own(name, campaign["revision"])
+            for use in job["member"][name]["uses"]
+        )
+    except Exception:  # Planning afresh mends a stored file that has gone, and reports anything else.
+        return False

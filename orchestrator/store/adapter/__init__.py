@@ -1,0 +1,1 @@
+"""All that touches FireWorks' collections or private names. setup.cfg pins the versions that its test has seen."""

@@ -1,0 +1,88 @@
+"""Fireworks as the rest of the code sees them, and the queries that find them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+TASK_MODULE = "orchestrator.tasks"
+OURS = {"spec._tasks._fw_name": {"$regex": rf"^\{{\{{{TASK_MODULE}\."}}
+SEEDS = {"spec.campaign_name": None, **OURS}
+"""The Fireworks that `lpad add` makes of campaign files."""
+HELD = ("DEFUSED", "PAUSED")
+
+
+def task_name(task: str) -> str:
+    """The `_fw_name` by which FireWorks imports one of our Firetasks."""
+    return f"{{{{{TASK_MODULE}.{task}}}}}"
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """One Firework."""
+
+    fw_id: int
+    state: str
+    name: str
+    spec: Mapping[str, Any]
+    updated_on: object
+    is_new: bool
+    """It has never been launched or reserved by qlaunch."""
+    reservation: str | None = None
+    """The SLURM job for which qlaunch reserved it."""
+
+    @classmethod
+    def of(cls, firework: Mapping[str, Any], reservation: str | None = None) -> Ticket:
+        """From its document."""
+        fields = [firework[key] for key in ("fw_id", "state", "name", "spec", "updated_on")]
+        return cls(*fields, is_new=not (firework["launches"] or firework["archived_launches"]), reservation=reservation)  # type: ignore[misc]
+
+    @property
+    def campaign(self) -> str | None:
+        """None for a seed, and for a Firework of the user's own."""
+        return self.spec.get("campaign_name") if self.task else None
+
+    @property
+    def task(self) -> str | None:
+        """Which of our Firetasks it runs, if any."""
+        names = [task.get("_fw_name", "").strip("{}").rpartition(".") for task in self.spec["_tasks"]]
+        return next((name for module, _, name in names if module == TASK_MODULE), None)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The Fireworks that a worker may run, as FWorker.query has it, and that it can."""
+
+    fworker: Mapping[str, Any]
+    campaign: str | None = None
+    not_ids: Collection[int] = ()
+    not_campaigns: Collection[str] = ()
+    seconds: float = math.inf
+    """How long one job may take to finish or to save its progress."""
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    """Of each engine that has more than one."""
+
+    def query(self) -> dict[str, Any]:
+        """On `fireworks`."""
+        query = {**json.loads(self.fworker["query"]), "spec._fworker": {"$in": [None, self.fworker["name"]]}}
+        if category := self.fworker["category"]:
+            names = [category] if isinstance(category, str) else category
+            query["spec._category"] = {"$exists": False} if category == "__none__" else {"$in": names}
+        conditions = [query]
+        if self.campaign:
+            conditions.append({"spec.campaign_name": self.campaign})
+        if self.not_ids:
+            conditions.append({"fw_id": {"$nin": list(self.not_ids)}})
+        if self.not_campaigns:
+            conditions.append({"spec.campaign_name": {"$nin": list(self.not_campaigns)}})
+        if self.seconds < math.inf:
+            fitting = [
+                {"spec.engine": engine, "spec.checkpoint_seconds": {"$lte": self.seconds * ranks}}
+                for engine, ranks in self.ranks.items()
+            ]
+            short = {"spec.checkpoint_seconds": {"$not": {"$gt": self.seconds}}}
+            conditions.append({"$or": [short, *fitting]})
+        return {"$and": conditions}

@@ -1,0 +1,145 @@
+"""`features` and `sequels`: what campaigns' `features` and `then` gave, with the code and inputs that made it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pymongo import ReplaceOne, UpdateOne
+from pymongo.database import Database
+
+from orchestrator import FORMAT
+from orchestrator.host.files import digest
+from orchestrator.store.base import Patience, Table, patient, token, write_all
+from orchestrator.store.documents import JobDocument, Made
+
+_OURS = ("_id", "format", "kind", "campaigns", "job_id", "_made")
+
+
+@dataclass
+class Entry:
+    """One job's values by one definition. They never change, so a late writer can only add what is true."""
+
+    made: Made
+    values: dict[str, Any]
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """Its document, if it has one."""
+
+    @cached_property
+    def key(self) -> str:
+        """Tells it from the job's other entries."""
+        return str(self.stored["_made"]["key"]) if self.stored else digest(self.made)[:16]
+
+    def without_values(self) -> Entry:
+        """Enough to tell what it is and to replace it."""
+        return Entry(self.made, {}, {key: self.stored[key] for key in ("_id", "campaigns", "_made")})
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> Entry:
+        """The inverse of `document`."""
+        note = document["_made"]
+        values = {key: value for key, value in document.items() if key not in _OURS} | dict(note["shadowed"])
+        return cls(Made(**{key: note[key] for key in Made.__annotations__}), values, document)  # type: ignore[typeddict-item]
+
+    def document(self, job: Mapping[str, Any], campaigns: Sequence[str]) -> dict[str, Any]:
+        """The values stand at the top, for users' queries, apart from any that has one of our names."""
+        shadowed = [[key, value] for key, value in self.values.items() if key in _OURS]
+        note = {**self.made, "key": self.key, "stamp": token(), "shadowed": shadowed}
+        ours = {"format": FORMAT, "kind": job["kind"], "campaigns": campaigns, "job_id": job["_id"], "_made": note}
+        return {**{key: value for key, value in self.values.items() if key not in _OURS}, **ours}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The entries of one job that a campaign uses from now on, of those `known` and new."""
+
+    job: JobDocument
+    known: Sequence[Entry]
+    chosen: Sequence[Entry]
+    replaceable: bool = False
+    """Whether what it no longer uses could be made again, and so need not be kept."""
+
+
+class Derived(Table):
+    """A job's first document has the job's id. Others have that id and their key."""
+
+    def __init__(self, db: Database[Any], patience: Patience, name: str) -> None:
+        super().__init__(db, patience)
+        self.collection = self.db[name]
+
+    def set_up(self) -> None:
+        """Users look them up by campaign, and we by job."""
+        self.collection.create_index("campaigns")
+        self.collection.create_index("job_id")
+
+    @patient
+    def of(self, job_ids: Sequence[str]) -> dict[str, list[Entry]]:
+        """All entries of these jobs."""
+        found = defaultdict(list)
+        for document in self.collection.find({"job_id": {"$in": job_ids}}):
+            found[document["job_id"]].append(Entry.from_document(document))
+        return found
+
+    @patient
+    def keys(self, job_ids: Sequence[str]) -> set[tuple[str, str]]:
+        """The job and the key of each of their entries."""
+        found = self.collection.find({"job_id": {"$in": job_ids}}, {"job_id": True, "_made.key": True})
+        return {(each["job_id"], each["_made"]["key"]) for each in found}
+
+    @patient
+    def save(self, name: str | None, choices: Sequence[Choice]) -> None:
+        """Store the new entries, and let `campaigns` say which of each job's the campaign uses."""
+        writes: list[ReplaceOne[Any] | UpdateOne] = []
+        new: dict[int, tuple[JobDocument, Entry]] = {}
+        tags = [name] if name else []
+        for choice in choices:
+            job, chosen = choice.job, {entry.key: entry for entry in choice.chosen}
+            # Any first document that is not as it was read is another writer's, and stays.
+            first: Mapping[str, Any] | None = {"_id": job["_id"], "_made": None}
+            for entry in choice.known:
+                old = entry.stored
+                is_used = chosen.pop(entry.key, None) is not None
+                if old["_id"] == job["_id"]:
+                    is_spent = choice.replaceable or entry.made["attempt"] != job["attempt"]
+                    if is_spent and not is_used and not {*old["campaigns"]} - {name} and _any_new(choice):
+                        first = {"_id": old["_id"], "_made.stamp": old["_made"]["stamp"]}
+                        continue
+                    first = None
+                if name and (is_used or name in old["campaigns"]):
+                    tagging = {"$addToSet" if is_used else "$pull": {"campaigns": name}}
+                    writes.append(UpdateOne({"_id": old["_id"]}, {**tagging, "$set": {"_made.stamp": token()}}))
+            for entry in chosen.values():
+                if first:
+                    new[len(writes)] = job, entry
+                    writes.append(ReplaceOne(first, entry.document(job, tags), upsert=True))
+                    first = None
+                else:
+                    writes.append(_further(job, entry, tags))
+        taken = write_all(self.collection, writes)
+        write_all(self.collection, [_further(*new[index], tags) for index in taken & new.keys()])
+
+    @patient
+    def retag(self, name: str, used: Mapping[str, Collection[str]]) -> None:
+        """After a late write, let `campaigns` agree again with the keys that each job's uses name."""
+        for job_id, keys in used.items():
+            unused = {"job_id": job_id, "campaigns": name, "_made.key": {"$nin": list(keys)}}
+            self.collection.update_many(unused, {"$pull": {"campaigns": name}})
+            if keys:
+                current = {"job_id": job_id, "_made.key": {"$in": list(keys)}}
+                self.collection.update_many(current, {"$addToSet": {"campaigns": name}})
+
+
+def _any_new(choice: Choice) -> bool:
+    return bool({entry.key for entry in choice.chosen} - {entry.key for entry in choice.known})
+
+
+def _further(job: JobDocument, entry: Entry, tags: Sequence[str]) -> UpdateOne:
+    document = entry.document(job, tags)
+    del document["campaigns"]
+    # Unlike $set, a pipeline takes keys with dots in them as they are.
+    campaigns = {"$setUnion": [{"$ifNull": ["$campaigns", []]}, tags]}
+    whole = {"$mergeObjects": [{"$literal": document}, {"_id": "$_id", "campaigns": campaigns}]}
+    return UpdateOne({"_id": f"{job['_id']}/{entry.key}"}, [{"$replaceWith": whole}], upsert=True)

@@ -1,0 +1,195 @@
+"""Which campaigns use each job, and how far each has analysed it. These are fields of `jobs`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, get_args
+
+from pymongo import InsertOne, UpdateOne
+
+from orchestrator.store.base import Table, batches, now, patient, token, write_all
+from orchestrator.store.documents import JobDocument, Mark, Membership, Use
+
+_OUTCOME = ("state", "attempt", "result", "corrections", "core_seconds", "cpu_seconds", "provenance", "finished_at")
+_WORKER_SECONDS = 5
+_ALL_MARKS: tuple[Mark, ...] = get_args(Mark)
+
+
+def _place(use: Use) -> str:
+    return f"{use['round']:06d}/{use['order']}"
+
+
+def joined(old: Membership | None, new: Membership) -> Membership:
+    """Both, if they are of one revision.
+
+    A use only repeats an earlier one if it has the same inputs, or if it would put one result in both
+    a test set and another set.
+    """
+    if old is None or old["revision"] != new["revision"]:
+        return new
+    repeats, uses = {*old.get("repeats", ()), *new.get("repeats", ())}, list[Use]()
+    for place, use in sorted({_place(use): use for use in [*new["uses"], *old["uses"]]}.items()):
+        crosses = bool(uses) and uses[0]["role"].startswith("test") != use["role"].startswith("test")
+        if crosses or any(use["inputs"] == each["inputs"] for each in uses):
+            repeats.add(place)
+        else:
+            uses.append(use)
+    both: Membership = {**old, "uses": uses, "role": uses[0]["role"], "round": uses[0]["round"]}
+    both["parents"] = sorted({*old["parents"], *new["parents"]})
+    if repeats:
+        both["repeats"] = sorted(repeats)
+    return both if both == old else {**both, "stamp": new["stamp"]}
+
+
+def _marking(name: str, remove: Iterable[Mark], add: Iterable[Mark]) -> dict[str, Any]:
+    kept = {"$setDifference": ["$marks", [f"{name}:{mark}" for mark in remove]]}
+    return {"marks": {"$setUnion": [kept, [f"{name}:{mark}" for mark in add]]}}
+
+
+def _literal(changes: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: {"$literal": value} for key, value in changes.items()}
+
+
+def _marked(name: str, *marks: Mark) -> dict[str, Any]:
+    return {"marks": {"$in": [f"{name}:{mark}" for mark in marks]}, "state": "done"}
+
+
+class Members(Table):
+    """A membership is only ever replaced by that of the same or a later revision."""
+
+    def set_up(self) -> None:
+        """Marks matter only once a job is done."""
+        self.db.jobs.create_index("marks", partialFilterExpression={"state": "done"})
+
+    @patient
+    def add(self, name: str, jobs: Sequence[JobDocument], due: Sequence[Mark]) -> None:
+        """Make `jobs` members of a campaign, with the marks `due`. One that exists keeps its outcome."""
+        wanted: dict[str, JobDocument] = {}
+        for job in jobs:
+            first = wanted.setdefault(job["_id"], job)
+            if first is not job:
+                first["member"][name] = joined(first["member"][name], job["member"][name])
+        while writes := list(self._changes(name, wanted, due)):
+            if not write_all(self.db.jobs, writes) and all(isinstance(each, InsertOne) for each in writes):
+                break
+
+    def _changes(self, name: str, wanted: Mapping[str, JobDocument], due: Sequence[Mark]) -> Iterator[Any]:
+        field = f"member.{name}"
+        known = {job["_id"]: job for job in self.db.jobs.find({"_id": {"$in": list(wanted)}}, ["state", field])}
+        for key, job in wanted.items():
+            old = known.get(key, {}).get("member", {}).get(name)
+            member = joined(old, job["member"][name])
+            marks: list[Mark] = [*due, "repeated"] if "repeats" in member else [*due]
+            if key not in known:
+                yield InsertOne({**job, "marks": [f"{name}:{mark}" for mark in marks]})
+                continue
+            if old and (old == member or (old["revision"] or 0) > (member["revision"] or 0)):
+                continue
+            changes: dict[str, Any] = {field: member, "inputs": job["inputs"]}
+            if (state := known[key]["state"]) != "done" and job["state"] == "done":
+                changes |= {each: value for each, value in job.items() if each in _OUTCOME}
+            elif state == "failed" and not old:
+                changes |= {"state": "waiting", "losses": 0, "attempt": None}
+            if "provenance" not in changes:
+                changes["provenance.engine_code"] = job["provenance"].get("engine_code", "")
+            joining = {"campaigns": {"$setUnion": ["$campaigns", [name]]}, **_marking(name, _ALL_MARKS, marks)}
+            unchanged = {"_id": key, "state": state, f"{field}.stamp": old and old["stamp"]}
+            yield UpdateOne(unchanged, [{"$set": _literal(changes) | joining}])
+
+    @patient
+    def carry(self, name: str, earlier: int | None, revision: int | None) -> None:
+        """Give the first round's members of one revision to another, without their features."""
+        field = f"member.{name}"
+        bare = {key: f"$$this.{key}" for key in ("role", "round", "order", "inputs")}
+        first = {"$filter": {"input": f"${field}.uses", "cond": {"$eq": ["$$this.round", 0]}}}
+        changes = {f"{field}.revision": revision, f"{field}.stamp": token()}
+        # What failed may have been `then`, which is asked again if it has not answered.
+        unfollowed = {"$and": [{"$in": [f"{name}:failed", "$marks"]}, {"$not": [f"${field}.followed"]}]}
+        marks = [_marking(name, ("failed", "gone"), each)["marks"] for each in (("features", "then"), ("features",))]
+        more = {f"{field}.uses": {"$map": {"input": first, "in": bare}}, "marks": {"$cond": [unfollowed, *marks]}}
+        members = {"campaigns": name, f"{field}.revision": earlier, f"{field}.round": 0}
+        self.db.jobs.update_many(members, [{"$set": _literal(changes) | more}, {"$unset": f"{field}.failure"}])
+
+    @patient
+    def drop(self, name: str, below: int | None) -> None:
+        """Take out of the campaign the jobs that only revisions below this one had, or all. Their results stay."""
+        outdated = {"campaigns": name} | ({f"member.{name}.revision": {"$lt": below}} if below else {})
+        leaving = {
+            "$pull": {"campaigns": name, "marks": {"$in": [f"{name}:{mark}" for mark in _ALL_MARKS]}},
+            "$addToSet": {"former": name},
+            "$unset": {f"member.{name}": 1},
+        }
+        while ids := [job["_id"] for job in self.db.jobs.find(outdated, {}).limit(5000)]:
+            for derived in (self.db.features, self.db.sequels):
+                derived.update_many({"job_id": {"$in": ids}, "campaigns": name}, {"$pull": {"campaigns": name}})
+            self.db.jobs.update_many({"_id": {"$in": ids}, **outdated}, leaving)
+
+    @patient
+    def has_round(self, name: str, revision: int, round_: int) -> bool:
+        """Whether this round added any job."""
+        query = {"campaigns": name, f"member.{name}.revision": revision, f"member.{name}.uses.round": round_}
+        return self.db.jobs.find_one(query, {}) is not None
+
+    def own(self, name: str, revision: int) -> Iterator[JobDocument]:
+        """The jobs of a revision, with what identifies them."""
+        query = {"campaigns": name, f"member.{name}.revision": revision}
+        return self.db.jobs.find(query, ["kind", "provenance", f"member.{name}.uses"], batch_size=5000)
+
+    @patient
+    def count(self, name: str, *marks: Mark, limit: int = 0) -> int:
+        """Done jobs with any of these marks, up to `limit`."""
+        return self.db.jobs.count_documents(_marked(name, *marks), **({"limit": limit} if limit else {}))  # type: ignore[arg-type]
+
+    @patient
+    def is_overdue(self, name: str) -> bool:
+        """Whether `then` is due for a job that did not just finish, whose worker is therefore not about to ask it."""
+        earlier = {"finished_at": {"$lt": now() - timedelta(seconds=_WORKER_SECONDS)}}
+        return self.db.jobs.find_one(_marked(name, "then") | earlier, {}) is not None
+
+    @patient
+    def marked(self, name: str, *marks: Mark, limit: int = 0) -> list[JobDocument]:
+        """The same jobs, whole."""
+        unused = dict.fromkeys(["inputs", "settings", "corrections"], False)
+        return list(self.db.jobs.find(_marked(name, *marks), unused).limit(limit))
+
+    @patient
+    def remark(self, name: str, old: Sequence[Mark], new: Sequence[Mark], job_ids: Sequence[str] | None = None) -> int:
+        """Give `new` marks in place of `old` to the done jobs that have one of those, or to `job_ids`. Counts them."""
+        query = _marked(name, *old) if job_ids is None else {"_id": {"$in": job_ids}}
+        changes: list[dict[str, Any]] = [{"$set": _marking(name, old, new)}, {"$unset": f"member.{name}.failure"}]
+        return self.db.jobs.update_many(query, changes).modified_count
+
+    @patient
+    def record(self, name: str, outcomes: Sequence[tuple[JobDocument, Sequence[Mark], Mark | None]]) -> bool:
+        """Store each job's membership as it now is, remove the first marks and add any other.
+
+        Returns False if one was too late: its job has run again, or its membership has changed.
+        """
+        writes, field = [], f"member.{name}"
+        for job, met, new in outcomes:
+            member = job["member"][name]
+            current = {"_id": job["_id"], "state": "done", "attempt": job["attempt"], f"{field}.stamp": member["stamp"]}
+            member["stamp"] = token()
+            changes = {field: member} | ({"reduced": True} if "features" in met and not new else {})
+            if new:
+                writes.append(UpdateOne(current, [{"$set": _literal(changes) | _marking(name, met, [new])}]))
+            else:
+                pulled = {"marks": {"$in": [f"{name}:{mark}" for mark in met]}}
+                writes.append(UpdateOne(current, {"$set": changes, "$pull": pulled}))
+        return not writes or self.db.jobs.bulk_write(writes, ordered=False).matched_count == len(writes)
+
+    @patient
+    def rerun(self, jobs: Sequence[JobDocument], lost: bool = False) -> None:
+        """Make finished jobs wait again, with every campaign's analysis due. `lost` counts against the machine."""
+        for batch in batches(jobs, 5000):
+            writes = []
+            for job in batch:
+                marks = [mark for mark in job["marks"] if mark.endswith(":repeated")]
+                marks += [f"{name}:{mark}" for name in job["campaigns"] for mark in ("features", "then")]
+                changes = {"state": "waiting", "reduced": False, "marks": marks, "provenance.source": "run"}
+                changes |= {"losses": job["losses"] + 1} if lost else {"losses": 0, "core_seconds": 0.0}
+                gone = ["attempt", "result", "failure", *(f"member.{name}.failure" for name in job["campaigns"])]
+                current = {"_id": job["_id"], "state": job["state"], "attempt": job.get("attempt")}
+                writes.append(UpdateOne(current, {"$set": changes, "$unset": dict.fromkeys(gone, 1)}))
+            self.db.jobs.bulk_write(writes, ordered=False)
