@@ -153,6 +153,8 @@ class Campaign(ABC, Generic[P]):
     """An archive of results that ships with the campaign."""
     parallel_training: ClassVar[bool] = False
     """Whether `train` calls `data.parallel_map`, and so can use more than one core."""
+    inputs_lead: ClassVar[bool] = False
+    """Which keeps its name in a table if an input and a result have one name and differ. By default the result."""
     migrations: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
     """Each brings stored parameters up to date with one change of `parameter_type`, once. Only add to the end."""
     site: Site = Site.model_construct()
@@ -160,6 +162,16 @@ class Campaign(ABC, Generic[P]):
 
     def __init__(self, parameters: P) -> None:
         self.parameters = parameters
+
+    @property
+    def chained(self) -> bool:
+        """If false, `then` is never asked."""
+        return self.defines("then")
+
+    @property
+    def trains(self) -> bool:
+        """Whether there are models to wait for."""
+        return self.defines("train")
 
     @property
     def features_on_ranks(self) -> bool:

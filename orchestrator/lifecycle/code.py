@@ -215,7 +215,7 @@ class Loaded:
         root = self.workspace.root
         return {
             "jobs": self._trace(*_DECIDE_THE_JOBS).digest(),
-            "then": self._digest_of("then") if self.campaign.defines("then") else "",
+            "then": self._digest_of("then") if self.campaign.chained else "",
             "features": self._digest_of("features"),
             "ingest": self._trace("ingest").digest(),
             "all": everything.digest(),

@@ -73,7 +73,7 @@ def of(loaded: Loaded) -> dict[str, Any]:
         "files": {key: value for key, value in by_content.items() if value != loaded.parameters[key]},
         "migrated": len(campaign.migrations),
         "code": loaded.code,
-        "chained": campaign.defines("then"),
+        "chained": campaign.chained,
         "parallel_training": campaign.parallel_training,
     }
 

@@ -52,7 +52,7 @@ def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code:
             figures=[(caption, _png(figure)) for caption, figure in figures],
             methods=code.methods() if code else "",
             has_code=code is not None,
-            trains=code is None or code.defines("train"),
+            trains=code is None or code.trains,
             corrections=store.jobs.tally(name, "corrections.cause"),
             provenance={label: store.jobs.tally(name, field) for label, field in _PROVENANCE.items()},
             parameters=json.dumps(campaign["parameters"], indent=1, ensure_ascii=False),

@@ -30,11 +30,11 @@ def reduce(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
     if campaign["chained"]:
         unfollowed = [job for job in jobs if f"{name}:then" in job["marks"] and job["member"][name]["revision"]]
         failed = chains.follow(worker, campaign, loaded, unfollowed, on_ranks=loaded.campaign.features_on_ranks)
-        _record(worker, campaign, failed)
+        _record(worker, campaign, loaded, failed)
         failed_ids = {finding.job["_id"] for finding in failed}
         jobs = [job for job in jobs if job["_id"] not in failed_ids]
     for findings in Analyser(worker, campaign, loaded, "features").find(jobs, loaded.campaign.features_on_ranks):
-        _record(worker, campaign, findings)
+        _record(worker, campaign, loaded, findings)
         if not campaign["parameters"]["keep_trajectories"]:
             removal.drop_trajectories(worker.workspace, store, name, [finding.job["_id"] for finding in findings])
     transitions.finish_reduce(store, campaign, _REST_FACTOR * (time.time() - started))
@@ -49,7 +49,7 @@ def _was_purged(worker: Worker, campaign: CampaignDocument, finding: Finding) ->
     return finding.mark == "gone" and is_fresh and job["losses"] + 1 < worker.site.max_attempts
 
 
-def _record(worker: Worker, campaign: CampaignDocument, findings: Sequence[Finding]) -> None:
+def _record(worker: Worker, campaign: CampaignDocument, loaded: Loaded, findings: Sequence[Finding]) -> None:
     store, name = worker.store, campaign["_id"]
     if purged := [finding.job for finding in findings if _was_purged(worker, campaign, finding)]:
         store.members.rerun(purged, lost=True)
@@ -65,7 +65,10 @@ def _record(worker: Worker, campaign: CampaignDocument, findings: Sequence[Findi
             use.pop("scalars", None)
             if not finding.failure:
                 entry = finding.entries[place]
-                use["features"], use["scalars"] = entry.key, scalars(entry.values, use["inputs"], finding.job["result"])
+                use["features"], use["scalars"] = (
+                    entry.key,
+                    scalars(entry.values, use["inputs"], finding.job["result"], loaded.campaign.inputs_lead),
+                )
     if not store.members.record(name, [(each.job, ["features", "then"], each.mark) for each in findings]):
         jobs = store.jobs.find([finding.job["_id"] for finding in findings], f"member.{name}")
         uses = {job["_id"]: job["member"][name]["uses"] if name in job["member"] else [] for job in jobs}

@@ -70,12 +70,19 @@ def decode(value: Any) -> Any:
     return {key: each if type(each) in SCALARS else decode(each) for key, each in value.items()}
 
 
-def scalars(features: Mapping[str, Any], *taken: Mapping[str, Any]) -> dict[str, Any]:
-    """The features that fit in a table. One whose name is `taken` by another value becomes `feature_NAME`."""
-    others = {key: value for each in taken for key, value in each.items()}
-    shown = {key: value for key, value in features.items() if type(value) in SCALARS and key[:1] != "_"}
-    return {
-        f"feature_{key}" if key in others else key: value
-        for key, value in shown.items()
-        if key not in others or others[key] != value
-    }
+def scalars(
+    features: Mapping[str, Any], inputs: Mapping[str, Any], result: Mapping[str, Any], inputs_lead: bool = False
+) -> dict[str, Any]:
+    """What a row has besides its inputs and result: the features that fit in a table, and what a clash would hide.
+
+    A value whose name is taken by another becomes `feature_NAME`, `input_NAME` or `result_NAME`.
+    """
+    shown: dict[str, Any] = {}
+    for key in (key for key in inputs if key in result and inputs[key] != result[key]):
+        shown |= {key: inputs[key], f"result_{key}": result[key]} if inputs_lead else {f"input_{key}": inputs[key]}
+    for key, value in features.items():
+        if type(value) in SCALARS and key[:1] != "_":
+            others = [each[key] for each in (inputs, result) if key in each]
+            if value not in others:
+                shown[f"feature_{key}" if others else key] = value
+    return shown
