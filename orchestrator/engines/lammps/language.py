@@ -47,9 +47,11 @@ def commands(path: Path) -> tuple[Line, ...]:
 
 @lru_cache(maxsize=256)
 def _commands(path: Path, _stamp: object) -> tuple[Line, ...]:
-    found, text, first = [], "", 1
+    found, text, first, whole = [], "", 1, read_text(path)
+    if "\0" in whole or ("\r" in whole.strip() and "\n" not in whole):
+        raise InputError(f"{path}: LAMMPS reads only plain text (not UTF-16), with Unix or Windows line endings")
     # LAMMPS takes a byte order mark for a blank.
-    for number, line in enumerate([*read_text(path).replace("\ufeff", " ").split("\n"), ""], 1):
+    for number, line in enumerate([*whole.replace("\ufeff", " ").split("\n"), ""], 1):
         text += line.rstrip()
         if text.endswith("&"):
             text = text[:-1]

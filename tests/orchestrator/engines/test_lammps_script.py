@@ -129,6 +129,7 @@ def test_an_equal_style_key_stays_one_and_may_be_changed_from_its_value(own, tmp
         ("log engine.out", {}, "another name"),
         ("include in.test", {}, "nested"),
         ("read_data ${start}", {}, "--vary start=VALUE"),
+        ("units metal\rrun 0\r", {}, "line endings"),
         ("shell rm *.out", {}, "own files"),
     ],
 )

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 SIZING = {"run", "minimize", "lattice", "region", "create_atoms", "replicate", "pair_style", "dump", "restart"}
 """The commands from which a job's cost is estimated, besides those that read files."""
-_ATOMS_IF_UNKNOWN = 1000
+_ATOMS_IF_UNKNOWN = 200
 _ATOMS_PER_CELL = {"sc": 1, "bcc": 2, "fcc": 4, "hcp": 4, "diamond": 8, "sq": 1, "sq2": 2, "hex": 2}
 
 
@@ -149,23 +149,26 @@ def _number(word: str) -> float:
 
 def _counts(scan: Scan, atoms: int | None) -> Iterator[tuple[list[str], float]]:
     """Each command of the first way through the script, with the number of atoms by then, or NaN."""
-    count, basis, dimensions, cells, box = 0.0, math.nan, 3, {}, ""
+    count, density, cell_volume, dimensions, volumes, box = 0.0, math.nan, 1.0, 3, {}, ""
+    reduced = setting(scan, "units", "lj") == "lj"
     for step in (step for step in scan.steps if step.first_way and len(step.words) > 1):
         name, *words = step.words
         if name == "dimension":
             dimensions = 2 if words[0] == "2" else 3
         elif name == "lattice":
-            basis = _ATOMS_PER_CELL.get(words[0]) or words.count("basis") or math.nan
-        elif name == "region" and len(words) > 7 and words[1] in ("block", "prism") and "box" not in words[2:]:
-            cells[words[0]] = math.prod(
-                _number(words[3 + 2 * n]) - _number(words[2 + 2 * n]) for n in range(dimensions)
-            )
+            basis, scale = _ATOMS_PER_CELL.get(words[0]) or words.count("basis") or 1, _number("".join(words[1:2]))
+            # In reduced units, a lattice is given by its density.
+            cell_volume = (basis / scale if reduced else scale**dimensions) if scale > 0 else math.nan
+            density = basis / cell_volume
+        elif name == "region" and len(words) > 7 and words[1] in ("block", "prism"):
+            volume = math.prod(_number(words[3 + 2 * n]) - _number(words[2 + 2 * n]) for n in range(dimensions))
+            volumes[words[0]] = volume if "box" in words[2:] else volume * cell_volume
         elif name == "create_box":
             count, box = 0, "".join(words[1:2])
         elif name == "create_atoms" and len(words) > 1:
             where = "".join(words[2:3]) if words[1] == "region" else box
             count += {"single": 1, "random": _number("".join(words[2:3]))}.get(
-                words[1], basis * cells.get(where, math.nan)
+                words[1], density * volumes.get(where, math.nan)
             )
         elif name == "read_data":
             path = _file(scan, step, words[0])
