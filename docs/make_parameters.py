@@ -37,7 +37,7 @@ def default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
-    return "" if value in (None, {}) else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    return "" if value in (None, {}, [], "") else f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
 def allowed(field: FieldInfo) -> str:
@@ -49,7 +49,7 @@ def allowed(field: FieldInfo) -> str:
 def page() -> str:
     common = tuple(Parameters.model_fields)
     sections = {"Every campaign": rows(Parameters)}
-    for kind in ("gap", "vacancy", "selftest"):
+    for kind in ("sweep", "gap", "vacancy", "selftest"):
         sections[f"`kind: {kind}`"] = rows(campaign_class(kind).parameter_type, skip=common)
     sections |= {"`env` in fw_config/my_fworker.yaml": [*rows(EngineSettings, "ENGINE."), *rows(Site)]}
     sections |= {"launchpad.yaml": rows(Address)}

@@ -10,7 +10,8 @@ def init(directory: Path) -> None:
     files = {path.relative_to(template): path for path in template.rglob("*") if path.is_file()}
     for point in entry_points(group="hexworks.files"):
         package = Path(point.load().__file__).parent
-        files |= {"workflows" / path.relative_to(package): path for path in package.rglob("*.yaml")}
+        shipped = [*package.rglob("*.yaml"), *package.glob("examples/*")]
+        files |= {"workflows" / path.relative_to(package): path for path in shipped}
     for name, source in files.items():
         if not (target := directory / name).exists():
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from orchestrator.engines.command.inputs import STRUCTURE
 from orchestrator.engines.supervision import EngineJob
 from orchestrator.host.files import stamp
 
-if TYPE_CHECKING:
-    from orchestrator.engines.command.calculation import Command  # noqa: F401
 
-
-class CommandJob(EngineJob["Command"]):
+class CommandJob(EngineJob[Any]):
     """An interrupted command starts again from the beginning."""
 
     def write_inputs(self) -> list[str]:
