@@ -12,12 +12,12 @@ import numpy as np
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import datafile, inputs, outputs
 from orchestrator.engines.lammps.dynamics import Dynamics
-from orchestrator.engines.lammps.language import as_glob
+from orchestrator.engines.lammps.language import UNKNOWN, as_glob
 from orchestrator.engines.supervision import EngineJob
 
 
 def _patterns(names: Iterable[str]) -> list[str]:
-    return [as_glob(re.sub(r"\$(\{.*?\}|\(.*\)|.)", "*", name)) for name in set(names) - {os.devnull}]
+    return [as_glob(re.sub(r"\$(\{.*?\}|\(.*\)|.)", UNKNOWN, name)) for name in set(names) - {os.devnull}]
 
 
 class LammpsJob(EngineJob[Dynamics]):

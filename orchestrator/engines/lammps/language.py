@@ -99,7 +99,7 @@ def substitute(text: str, variable: Callable[[str], str], formula: Callable[[str
 
 def as_glob(pattern: str) -> str:
     """A pattern for `glob` that finds at least the files that a name with wildcards stands for."""
-    return re.sub(f"[*%{UNKNOWN}]+", "*", "*".join(map(glob.escape, pattern.split("*"))))
+    return re.sub(f"[%{UNKNOWN}]+", "*", "[0-9]*".join(map(glob.escape, pattern.split("*")))).replace("**", "*")
 
 
 def formatted(value: float | None, style: str = "%.15g") -> str:

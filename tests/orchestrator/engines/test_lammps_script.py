@@ -357,3 +357,27 @@ def test_the_estimate_goes_with_atoms_and_steps_and_has_no_checkpoint_without_a_
     )
     assert large.core_seconds == pytest.approx(6 * small.core_seconds, rel=0.01)
     assert large.checkpoint_seconds == large.core_seconds
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "rest", "resumes"),
+    [
+        ("run 0", "restart 10 r.*\nrun 1000 upto", True),
+        ("run 0", "restart 10 r.*\nrun $(1000-step)", True),
+        ("write_restart r.10", "run 1000\nwrite_restart end", True),
+        ("run 0", "restart 10 r.*\nrun 1000", False),
+        ("run 0", "run 1000\nwrite_restart r.10", False),
+    ],
+)
+def test_a_script_is_resumed_only_if_it_would_end_at_the_same_step(own, otherwise, rest, resumes):
+    text = f'if "$(is_file(r.10))" then "read_restart r.10" else "{otherwise}"\n{rest}'
+    assert bool(script(own(text)).scan().resumes) == resumes
+
+
+def test_bulk_files_are_dumps_and_periodic_restart_files_alone(own, tmp_path):
+    calculation = script(
+        own(MELT + "dump 1 all atom 5 a.*\nrestart 5 r\nrun 5\nwrite_data a.data\nwrite_restart r.end")
+    )
+    run(calculation, tmp_path / "1")
+    bulk_files = {path.name for pattern in calculation.bulk_files for path in (tmp_path / "1").glob(pattern)}
+    assert bulk_files == {"a.0", "a.5", "r.5", "hexworks.final.bin"}

@@ -50,6 +50,7 @@ class Scan:
         self.ends_with_atoms = True
         """Whether there is a simulated system wherever the script may end."""
         self._looked_for: set[str] = set()
+        self._overrun: set[str] = set()
         self._ways: list[Way] = []
         self._seen: set[object] = set()
         self._visits: Counter[object] = Counter()
@@ -72,6 +73,8 @@ class Scan:
     @cached_property
     def resumes(self) -> list[str]:
         """The restart files of its own for which it looks with `is_file`, which is how it says that it can resume."""
+        if any(matches(pattern, name) for pattern in self._overrun for name in self._looked_for):
+            return []  # Resumed, it would run its number of steps again, and so end elsewhere.
         return [name for name in self._looked_for if any(matches(pattern, name) for pattern in self.restart_files)]
 
     def _follow(self, main: str, way: Way) -> None:
@@ -126,9 +129,8 @@ class Scan:
 
     def _other(self, words: list[str], way: Way, line: Line) -> bool:
         name, keys = words[0], frozenset(way.variables.used)
-        self.steps.append(Step(words, keys, way.place.folder, way.first))
-        if name in ("run", "minimize", "rerun", "write_data", "clear") and "noinit" not in words:
-            way.has_run = name != "clear"
+        self.steps.append(step := Step(words, keys, way.place.folder, way.first))
+        self._overrun.update(way.note(step))
         if name == "run" and "every" in words:
             self._inline(words[words.index("every") + 2 :], way, line)
         # A word may be a file's name at another point of the sweep, but hardly if it is a number here.
@@ -210,7 +212,7 @@ class Scan:
         if many := self._visits[position] > _TURNS[way.place.certain]:
             way.variables.forget_changes_since(self._earlier[position])
         self._earlier[position] = way.variables.copy()
-        state = (position, way.variables.frozen(), way.skip_jump, way.has_run, many or way.place.written)
+        state = (position, way.variables.frozen(), way.skip_jump, way.has_run, way.restarted, many or way.place.written)
         if state in self._seen:
             way.frames.clear()
             return False

@@ -48,6 +48,26 @@ class Way:
     skip_jump: bool = False
     first: bool = True
     has_run: bool = False
+    restarted: bool = False
+    """Whether it has read a restart file."""
+    counted_steps: bool = False
+    """Whether it has since run a number of steps, and not up to a step."""
+    restarting: tuple[str, ...] = ()
+    """The files of the `restart` command that is in force."""
+
+    def note(self, step: Step) -> list[str]:
+        """Take in a command. Returns the restart files that it writes from which the script would run too far."""
+        name, *words = step.words
+        if name in ("run", "minimize", "rerun", "write_data", "clear") and "noinit" not in words:
+            self.has_run = name != "clear"
+        if name == "restart":
+            self.restarting = tuple(step.writes)
+        elif name == "read_restart":
+            self.restarted = True
+        elif name == "run" and self.restarted and "upto" not in words and "".join(words[:1]).strip("0").isdigit():
+            self.counted_steps = True
+            return list(self.restarting)
+        return step.writes if name == "write_restart" and self.counted_steps else []
 
     def fork(self) -> Way:
         """Another way from here. Neither is certain any more."""
