@@ -9,17 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from orchestrator.engines.calculation import Attempt, ExternalCalculation
-from orchestrator.engines.siesta import physics
-from orchestrator.engines.siesta.deck import Deck
+from orchestrator.engines.calculation import ExternalCalculation
+from orchestrator.engines.siesta import physics, trial
+from orchestrator.formats.fdf.deck import Deck
 from orchestrator.host.site import Site
 
 if TYPE_CHECKING:
     from ase import Atoms
-
-INPUT = "siesta.fdf"
-MIXER = ("SCF.Mixer", "DM.MixingWeight", "DM.NumberPulay", "DM.NumberBroyden", "DM.NumberKick", "DM.FIRE")
-"""What the labels of the mixer's options start with."""
 
 
 class SiestaCalculation(ExternalCalculation):
@@ -52,7 +48,7 @@ class SiestaCalculation(ExternalCalculation):
             weight, first = controls["weight"], min(controls["weight"], controls["first_weight"])
             mixer = ["method pulay", f"history {controls['history']}", f"weight {weight:.5f}"]
             blocks = {"SCF.Mixers": ["main"], "SCF.Mixer.main": [*mixer, f"weight.linear {first:.5f}"]}
-            deck = deck.without(deck.starting(*MIXER)).overridden(blocks)
+            deck = deck.without(deck.starting(*physics.MIXER)).overridden(blocks)
         return deck.overridden(controls["options"]).text()
 
     def settings(self) -> dict[str, Any]:
@@ -61,9 +57,7 @@ class SiestaCalculation(ExternalCalculation):
 
     def check(self, site: Site) -> None:
         """Start SIESTA on the input, for a few seconds at most."""
-        from orchestrator.engines.siesta.trial import check
-
-        check(self, site)
+        trial.check(self.command(site, 1), self.deck, self.staged(), self.chosen())
 
     def final_structure(self, result: dict[str, Any]) -> Atoms | None:
         """With its energy, forces, stress and moment, where ASE looks for them."""
@@ -81,7 +75,3 @@ class SiestaCalculation(ExternalCalculation):
         names = {"energy": "energy_ev", "forces": "forces", "stress": "stress", "magmom": "moment_bohr"}
         atoms.calc = SinglePointCalculator(atoms, **{name: result.get(key) for name, key in names.items()})
         return atoms
-
-    @abstractmethod
-    def run(self, attempt: Attempt) -> dict[str, Any]:
-        """Run under custodian."""

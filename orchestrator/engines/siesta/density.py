@@ -10,6 +10,16 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
+class Start:
+    """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
+
+    occupations: NDArray[np.float64]
+    """The diagonal of a density matrix, in SIESTA's order of orbitals."""
+    first_weight: float
+    """The mixing weight of the first step, before Pulay's method has a history."""
+
+
+@dataclass(frozen=True)
 class Density:
     """A sparse density matrix without spin."""
 

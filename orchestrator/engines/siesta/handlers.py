@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any  # noqa: F401
 
 from orchestrator.engines.siesta import quantities, refusals
+from orchestrator.engines.siesta.job import SiestaJob
 from orchestrator.engines.supervision import Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
-
-if TYPE_CHECKING:
-    from orchestrator.engines.siesta.job import SiestaJob  # noqa: F401
 
 FURTHER_STEPS = 50
 """The least that a relaxation gets when it has run out of steps."""
 
 
-class _Reported(Handler["SiestaJob[Any]"]):
+class _Reported(Handler[SiestaJob]):
     """A failure that SIESTA names in its output."""
 
     pattern: str
@@ -27,7 +24,7 @@ class _Reported(Handler["SiestaJob[Any]"]):
         return line[0].strip() if line else None
 
 
-class Oscillation(Handler["SiestaJob[Any]"]):
+class Oscillation(Handler[SiestaJob]):
     """Charge sloshes to and fro, and the SCF residual has stopped falling."""
 
     cause = "SCF not converging"
@@ -56,7 +53,7 @@ class Oscillation(Handler["SiestaJob[Any]"]):
         return f"started the SCF again with a mixing weight of {controls['weight']:.3g}"
 
 
-class OutOfSteps(Handler["SiestaJob[Any]"]):
+class OutOfSteps(Handler[SiestaJob]):
     """A relaxation has made all the moves that it was allowed."""
 
     cause = "not relaxed"
@@ -76,7 +73,7 @@ class OutOfSteps(Handler["SiestaJob[Any]"]):
         return f"went on from the last geometry, for up to {steps} more steps"
 
 
-class WrongFunctional(Handler["SiestaJob[Any]"]):
+class WrongFunctional(Handler[SiestaJob]):
     """A pseudopotential does not suit the functional. Only the user can say which of the two is meant."""
 
     cause = "wrong pseudopotential"
@@ -90,7 +87,7 @@ class WrongFunctional(Handler["SiestaJob[Any]"]):
         """There is none."""
 
 
-class GammaByAccident(Handler["SiestaJob[Any]"]):
+class GammaByAccident(Handler[SiestaJob]):
     """A crystal has no k-points. To add them would change the physics."""
 
     cause = "no k-points"

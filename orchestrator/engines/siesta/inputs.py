@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
 from orchestrator.engines.siesta import needs, physics, structure
 from orchestrator.engines.siesta.base import SiestaCalculation
-from orchestrator.engines.siesta.deck import Deck, Entry, refuse_repeats
+from orchestrator.engines.siesta.density import Start
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, Entry, refuse_repeats
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
 
@@ -26,16 +26,6 @@ if TYPE_CHECKING:
 
 EMPTY_LEVELS, RELAXATION_STEPS = 12, 200
 _FROM_ATOMS = (*structure.CELL, *structure.ATOMS, "NumberOfSpecies", "ChemicalSpeciesLabel")
-
-
-@dataclass(frozen=True)
-class Start:
-    """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
-
-    occupations: NDArray[np.float64]
-    """The diagonal of a density matrix, in SIESTA's order of orbitals."""
-    first_weight: float
-    """The mixing weight of the first step, before Pulay's method has a history."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +154,7 @@ class Siesta(SiestaCalculation):
         return {f"{physics.label(self._asked)}.XV": moving} if moving else {}
 
     @property
-    def skips_forces(self) -> bool:
+    def _skips_forces(self) -> bool:
         """Whether only the levels are computed."""
         wanted = physics.motion(self._asked) != "none" or self._given.flag("Compute.Forces")
         return (self.levels_only or self.overlapping_only) and not wanted
@@ -182,10 +172,10 @@ class Siesta(SiestaCalculation):
             "SCF.MustConverge": "true",
             "MaxSCFIterations": 100,
             "DM.UseSaveDM": "true",
-            "Compute.Forces": str(not self.skips_forces).lower(),
+            "Compute.Forces": str(not self._skips_forces).lower(),
             "Diag.Algorithm": "MRRR",
             "NumberOfEigenStates": levels,
-            "NeglNonOverlapInt": str(self.overlapping_only and self.skips_forces).lower(),
+            "NeglNonOverlapInt": str(self.overlapping_only and self._skips_forces).lower(),
         }
 
     @cached_property
@@ -249,6 +239,6 @@ class Siesta(SiestaCalculation):
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.siesta.job import GeneratedJob
+        from orchestrator.engines.siesta.generated_job import GeneratedJob
 
-        return GeneratedJob(self, attempt).finish()
+        return GeneratedJob(self, attempt, self.start, self._skips_forces).finish()

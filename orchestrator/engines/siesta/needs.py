@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from orchestrator.engines.siesta import physics
-from orchestrator.engines.siesta.deck import Deck, packed
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, packed
 
+INPUT = "siesta.fdf"
 PSEUDOPOTENTIAL_SUFFIXES = (".vps", ".psf", ".psml")
 """In the order in which SIESTA tries them."""
 MD_RESTARTS = ("VERLET_RESTART", "NOSE_RESTART", "PR_RESTART", "NPR_RESTART", "ANNEAL_RESTART")

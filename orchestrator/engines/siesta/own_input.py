@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
-from orchestrator.engines.siesta import needs, physics, structure
+from orchestrator.engines.siesta import needs, physics, refusals, structure, trial
 from orchestrator.engines.siesta.base import SiestaCalculation
-from orchestrator.engines.siesta.deck import Deck, Entry, packed, spellings
-from orchestrator.engines.siesta.loading import A_FILE, Loaded, check_values
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, Entry, packed, spellings
+from orchestrator.formats.fdf.loading import A_FILE, Loaded, check_values
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
 
@@ -24,15 +24,24 @@ _STRUCTURE = {name for label in (*structure.CELL, *structure.ATOMS) for name in 
 
 
 class SiestaInput(SiestaCalculation):
-    """The fdf file `main` at one point of a sweep. `atoms`, if given, take the place of its structure."""
+    """The fdf file `main` at one point of a sweep. `atoms`, if given, take the place of its structure.
+
+    With `atoms_are_earlier` they come from an earlier step, on which the keys that shape a structure have acted.
+    """
 
     patience = 200  # The user's mixer may be slow and still arrive, and another one may find another magnetic state.
     bulk_files = ("*.DM", "*.HSX", "*.TSHS", "*.WFSX", "*.ORB_INDX", "*.ion", "*.ion.*", "*.RHO", "*.grid.nc")
 
     def __init__(
-        self, main: str, files: Mapping[str, Path], values: Mapping[str, str], atoms: Atoms | None = None
+        self,
+        main: str,
+        files: Mapping[str, Path],
+        values: Mapping[str, str],
+        atoms: Atoms | None = None,
+        atoms_are_earlier: bool = False,
     ) -> None:
         self.main, self.files, self.atoms = main, files, atoms
+        self._atoms_are_earlier = atoms_are_earlier
         self.values = {key: str(value) for key, value in values.items()}
         check_values(self.values)
 
@@ -61,11 +70,9 @@ class SiestaInput(SiestaCalculation):
         provided: Collection[str] = (),
     ) -> dict[str, Path]:
         """Every file that the input reads at this point, by the name under which it asks for it."""
-        from orchestrator.engines.siesta.refusals import never_read
-
         loaded, files = _gathered(path, values, site, extra, provided)
         if unknown := cls._unknown(loaded, files, site):
-            raise InputError(f"{path}: {never_read(unknown)}")
+            raise InputError(f"{path}: {refusals.never_read(unknown)}")
         return files
 
     @classmethod
@@ -73,10 +80,8 @@ class SiestaInput(SiestaCalculation):
         """The keys that the file does not have and that SIESTA does not ask for, each with names like it."""
         if not (absent := [key for key in loaded.options if not loaded.written.find(key)]):
             return {}
-        from orchestrator.engines.siesta.trial import unknown_options
-
         deck = loaded.deck()
-        return unknown_options(cls, needs.localised(deck), _staged(deck, files, loaded), absent, site)
+        return trial.unknown_options(cls.command(site, 1), needs.localised(deck), _staged(deck, files, loaded), absent)
 
     @cached_property
     def _loaded(self) -> Loaded:
@@ -89,7 +94,8 @@ class SiestaInput(SiestaCalculation):
 
     @cached_property
     def _prepared(self) -> tuple[Deck, dict[str, Path | str]]:
-        deck, label = self._loaded.deck(), physics.label(self._loaded.deck())
+        deck = self._loaded.deck()
+        label = physics.label(deck)
         written: dict[str, str] = {}
         if self.atoms is not None:
             deck, written = _with_atoms(deck, self.atoms)
@@ -99,7 +105,9 @@ class SiestaInput(SiestaCalculation):
                 raise InputError(f"{self.main} reads {need.names[0]}, which is not among its files")
         saved = f"{label}.XV" in staged and deck.flag("MD.UseSaveXV", deck.flag("UseSaveData"))
         source = f"{label}.XV" if saved else f"{label}.STRUCT_IN" if deck.flag("MD.UseStructFile") else None
-        if source := "the structure that it is given" if self.atoms is not None else source:
+        if self.atoms is not None:
+            source = None if self._atoms_are_earlier else "the structure that it is given"
+        if source:
             for key in self.values:
                 if (self._loaded.placeholders.get(key) or {packed(key)}) <= _STRUCTURE - {*spellings("UseStructFile")}:
                     raise InputError(f"{self.main}: {key} would change nothing, as {source} prevails; remove one")
@@ -144,7 +152,7 @@ class SiestaInput(SiestaCalculation):
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.siesta.job import OwnInputJob
+        from orchestrator.engines.siesta.own_job import OwnInputJob
 
         return OwnInputJob(self, attempt).finish()
 

@@ -6,9 +6,11 @@ import math
 from typing import Any, Literal
 
 from orchestrator.engines.calculation import Estimate
-from orchestrator.engines.siesta.deck import Deck, packed, real
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, packed, real
 
+MIXER = ("SCF.Mixer", "DM.MixingWeight", "DM.NumberPulay", "DM.NumberBroyden", "DM.NumberKick", "DM.FIRE")
+"""What the labels of the mixer's options start with."""
 OPTIMISERS = ("cg", "broyden", "fire")
 _DYNAMICS = ("verlet", "nose", "parrinellorahman", "noseparrinellorahman", "anneal")
 _ORBITALS = {"SZ": (1, 4), "SZP": (4, 9), "DZ": (2, 8)}

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.siesta.deck import KELVIN_PER_RY, packed
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import KELVIN_PER_RY, packed
 
 if TYPE_CHECKING:
     from ase import Atoms
 
 MAX_BYTES = 2**30
-_SCF_ROW = re.compile(r"^ *(?:scf|siesta): +(\d+)((?: *-?\d++\.\d++){5,}) *$", re.MULTILINE)
+_SCF_ROW = re.compile(
+    r"^ *(?:scf|siesta): +(?:iscf = *)?(\d+)((?: *(?:-?\d++\.\d++|\*++)){5,} *|\nEharris.*)$",
+    re.MULTILINE,
+)
 _NUMBER = r"-?\d+\.\d+"
 _FUNCTIONALS = {"Ceperley-Alder": "LDA-CA", "GGA Perdew, Burke & Ernzerhof 1996": "GGA-PBE"}
 _STOPPED = "Stopping Program|ERROR STOP|runtime error|Error allocating|received signal"
@@ -52,12 +55,16 @@ def label(output: str) -> str | None:
 
 
 def scf_rows(output: str) -> list[list[float]]:
-    """The last SCF cycle. Each row has three energies, dDmax, the Fermi level and, from 4.1, dHmax."""
+    """The last SCF cycle. Each row has three energies, dDmax, the Fermi level and, from 4.1, dHmax.
+
+    A solver that finds no levels gives only two energies and dDmax.
+    """
     rows: list[list[float]] = []
     for step, numbers in _SCF_ROW.findall(output):
         if step == "1":
             rows = []
-        rows.append([float(each) for each in re.findall(_NUMBER, numbers)])
+        # Fortran prints stars for a number that is too wide for its column.
+        rows.append([float(each or "inf") for each in re.findall(rf"({_NUMBER})|\*+", numbers)])
     return rows
 
 
@@ -77,7 +84,7 @@ def why_unfinished(output: str) -> str | None:
         # Before version 4 nothing is said either way, so the last change must meet the tolerance.
         tolerance = stated("redata: DM [Tt]olerance for SCF", output)
         limit = stated(r"redata: Max\. number of SCF Iter", output)
-        if len(rows) >= (limit or 0) and rows[-1][3] > (tolerance or 0):
+        if len(rows) >= (limit or 0) and rows[-1][:4][-1] > (tolerance or 0):
             return "the SCF did not converge"
     return None
 
@@ -174,9 +181,14 @@ def settings(output: str) -> dict[str, Any]:
     return found
 
 
+def fdf_log(folder: Path) -> str:
+    """What SIESTA's fdf library has been asked."""
+    return "".join(map(read_text, folder.glob("fdf*.log")))
+
+
 def options_read(folder: Path) -> dict[str, str]:
-    """Every option that SIESTA has asked its input for, by packed name, from the log of its fdf library."""
-    text = "".join(map(read_text, folder.glob("fdf*.log")))
+    """Every option and block that SIESTA has asked for, by packed name."""
+    text = fdf_log(folder)
     return {
         packed(name): name for name in re.findall(r"^(?:%block |#:[\w-]+\? )?([A-Za-z][\w.-]*)", text, re.MULTILINE)
     }

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from orchestrator.engines.siesta import physics, quantities, structure
-from orchestrator.engines.siesta.deck import Deck, packed
+from orchestrator.formats.fdf.deck import Deck, packed
 
 ANY_PSEUDOPOTENTIAL = "Hexworks.AnyPseudopotential"
 GAMMA_CELL_ANGSTROM = 8.0

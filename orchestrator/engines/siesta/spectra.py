@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.engines.siesta.deck import ANGSTROM_PER_BOHR
 from orchestrator.engines.siesta.quantities import read_text
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import ANGSTROM_PER_BOHR
 
 Array = NDArray[np.float64]
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.engines.siesta import physics
-from orchestrator.engines.siesta.deck import ANGSTROM_PER_BOHR, Deck
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import ANGSTROM_PER_BOHR, Deck
 
 if TYPE_CHECKING:
     from ase import Atoms

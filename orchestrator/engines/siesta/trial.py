@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import tempfile
 import time
@@ -10,11 +11,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.engines.siesta import physics, quantities, refusals, structure
-from orchestrator.engines.siesta.base import INPUT, SiestaCalculation
-from orchestrator.engines.siesta.deck import Deck
+from orchestrator.engines.siesta.needs import INPUT
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, packed
 from orchestrator.host.process import Guarded, last_lines
-from orchestrator.host.site import Site
 
 CHECK_SECONDS, STAND_IN_SECONDS = 4.0, 20.0
 _OUTPUT = "trial.out"
@@ -46,42 +46,63 @@ def _trial(
         yield folder, status
 
 
-def check(calculation: SiestaCalculation, site: Site) -> None:
+def check(command: list[str], deck: Deck, files: Mapping[str, Path | str], chosen: Collection[str]) -> None:
     """Raises InputError if SIESTA stops before its first SCF step, or would do what the user cannot have meant."""
-    deck, files = calculation.deck, calculation.staged()
 
     def under_way(folder: Path) -> bool:
         return "new_DM" in quantities.read_text(folder / _OUTPUT)
 
-    with _trial(calculation.command(site, 1), deck, files, CHECK_SECONDS, under_way) as (folder, status):
+    with _trial(command, deck, files, CHECK_SECONDS, under_way) as (folder, status):
         output = quantities.read_text(folder / _OUTPUT)
         if status is not None and not under_way(folder):
             raise InputError(f"SIESTA stops at once: {quantities.error_lines(output) or last_lines(folder / _OUTPUT)}")
         if reason := refusals.wrong_functional(deck, output) or refusals.gamma_by_accident(deck, folder):
             raise InputError(reason)
-        not_yet = refusals.unread(calculation.chosen(), folder)
+        asked = quantities.options_read(folder)
+        parsed = set(map(packed, re.findall(r"%block (\S+)", quantities.fdf_log(folder))))
     # A block that refers to the atoms is no part of the stand-in.
-    labels = [label for label in not_yet if _stand_in(deck).find(label)]
-    if labels and (unknown := unknown_options(type(calculation), deck, files, labels, site)):
+    stand_in = _stand_in(deck)
+    late = [
+        each.label
+        for each in deck.entries
+        if packed(each.label) not in (asked if each.rows is None else parsed) and stand_in.find(each.label)
+    ]
+    if not late:
+        return
+    doubted = set(map(packed, late)) & set(map(packed, chosen))
+    unknown, error = _ask_one_atom(command, deck, files, late, STAND_IN_SECONDS if doubted else CHECK_SECONDS)
+    if error:
+        raise InputError(f"SIESTA would stop at this: {error}")
+    if unknown := {label: close for label, close in unknown.items() if packed(label) in doubted}:
         raise InputError(refusals.never_read(unknown))
 
 
 def unknown_options(
-    kind: type[SiestaCalculation], deck: Deck, files: Mapping[str, Path | str], labels: Collection[str], site: Site
+    command: list[str], deck: Deck, files: Mapping[str, Path | str], labels: Collection[str]
 ) -> dict[str, list[str]]:
-    """The labels that SIESTA never asks for, each with any like it. Empty if that cannot be told.
-
-    Some options are read only at the end of a run, so the question is put to a run of one atom.
-    """
-    command = kind.command(site, 1)
+    """The labels that SIESTA never asks for, each with any like it. Empty if that cannot be told."""
     if (key := (*command, *labels, *(entry.label for entry in deck.entries))) not in _unknown:
-
-        def all_read(folder: Path) -> bool:
-            return bool(quantities.options_read(folder)) and not refusals.unread(labels, folder)
-
-        with _trial(command, _stand_in(deck), files, STAND_IN_SECONDS, all_read) as (folder, status):
-            _unknown[key] = refusals.unread(labels, folder) if status == 0 else {}
+        _unknown[key] = _ask_one_atom(command, deck, files, labels, STAND_IN_SECONDS)[0]
     return _unknown[key]
+
+
+def _ask_one_atom(
+    command: list[str], deck: Deck, files: Mapping[str, Path | str], labels: Collection[str], seconds: float
+) -> tuple[dict[str, list[str]], str | None]:
+    """The labels that a whole run never asks for, and any complaint about the way that the input is written.
+
+    Some options are read only at the end of a run, so this one has a single atom.
+    """
+
+    def all_read(folder: Path) -> bool:
+        # A block is logged before its rows are parsed.
+        plain = all(not deck.rows(label) for label in labels)
+        return plain and bool(quantities.options_read(folder)) and not refusals.unread(labels, folder)
+
+    with _trial(command, _stand_in(deck), files, seconds, all_read) as (folder, _):
+        output = quantities.read_text(folder / _OUTPUT)
+        error = quantities.error_lines(output) if re.search("(?:FDF|PARSE) module", output) else None
+        return refusals.unread(labels, folder) if "End of run" in output else {}, error
 
 
 def _stand_in(deck: Deck) -> Deck:
@@ -89,7 +110,7 @@ def _stand_in(deck: Deck) -> Deck:
     options = _ONE_STEP | {"MeshCutoff": "30 Ry", "MD.UseSaveXV": "false", "DM.UseSaveDM": "false"}
     options |= {"MD.Steps": int(physics.motion(deck) != "none"), "MD.InitialTimeStep": 1, "MD.FinalTimeStep": 1}
     options |= {"LatticeConstant": "14 Ang", "LatticeParameters": ["1. 1. 1. 90. 90. 90."]}
-    options |= {"NumberOfAtoms": 1, "AtomicCoordinatesAndAtomicSpecies": ["0. 0. 0. 1"]}
+    options |= {"NetCharge": 0, "NumberOfAtoms": 1, "AtomicCoordinatesAndAtomicSpecies": ["0. 0. 0. 1"]}
     if deck.find("kgrid.MonkhorstPack"):
         options["kgrid.MonkhorstPack"] = ["1 0 0 0.", "0 1 0 0.", "0 0 1 0."]
     return deck.without([*structure.CELL, *structure.ATOMS, *_OF_THE_ATOMS]).overridden(options)

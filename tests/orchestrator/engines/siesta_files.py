@@ -29,6 +29,7 @@ def kgrid(a, b, c):
 CHEAP = "PAO.BasisSize SZ\nMeshCutoff 50 Ry\nPAO.EnergyShift 0.03 Ry\n"
 BOX = "LatticeConstant 7 Ang\n" + block("LatticeParameters", "1. 1. 1. 90. 90. 90.") + "AtomicCoordinatesFormat Ang\n"
 H2 = CHEAP + BOX + species("1 H") + atoms("0. 0. 0. 1", "0. 0. 0.9 1")
+NH = CHEAP + BOX + species("7 N", "1 H") + atoms("0. 0. 0. 1", "0. 0. 1.05 2")
 HEXAGONAL = (
     block("LatticeVectors", "1. 0. 0.", "-0.5 0.8660254 0.", "0. 0. 4.") + "AtomicCoordinatesFormat Fractional\n"
 )

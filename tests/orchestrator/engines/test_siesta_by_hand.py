@@ -14,6 +14,7 @@ from tests.orchestrator.engines.siesta_files import (
     CHEAP,
     H2,
     HEXAGONAL,
+    NH,
     atoms,
     block,
     by_hand,
@@ -26,7 +27,6 @@ from tests.orchestrator.engines.siesta_files import (
 )
 
 FCC = block("LatticeVectors", "0. .5 .5", ".5 0. .5", ".5 .5 0.") + "AtomicCoordinatesFormat ScaledCartesian\n"
-NH = CHEAP + BOX + species("7 N", "1 H") + atoms("0. 0. 0. 1", "0. 0. 1.05 2")
 KINDS = {
     "molecule without a cell": CHEAP + species("1 H") + atoms("0. 0. 0. 1", "0. 0. 1.4 1"),
     "slab": BN,

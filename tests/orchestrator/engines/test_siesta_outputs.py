@@ -1,10 +1,14 @@
 """Runs of other versions and kinds, written here in SIESTA's formats."""
 
+import gzip
+
 import numpy as np
 import pytest
 
 from orchestrator.engines.siesta import read_run
+from orchestrator.engines.siesta.spectra import read_eigenvalues
 from orchestrator.errors import InputError
+from tests.orchestrator.engines.siesta_files import H2, NH, by_hand, write
 
 NEW = "   scf:    {}     -467.597500     -462.729300     -462.729300  {:.6f} -4.144500  0.000100\n"
 OLD = "siesta:    {}     -467.5975     -462.7293     -462.7293  {:.4f} -4.1445\n"
@@ -83,3 +87,41 @@ def test_two_runs_in_a_folder_are_not_confused(tmp_path):
     assert [read_run(tmp_path / name).gap_ev for name in ("a.EIG", "b.EIG", "b.out")] == [8, 6, 6]
     (tmp_path / "a.out").unlink()
     assert read_run(tmp_path / "a.EIG").electrons is None
+
+
+def test_an_output_without_levels_is_a_run_without_a_gap(tmp_path):
+    (write_run(tmp_path, [-12, -6, 2], 4) / "run.EIG").unlink()
+    assert (read_run(tmp_path).gap_ev, read_run(tmp_path).scf_steps) == (None, 2)
+
+
+def test_gzipped_files_are_read_as_plain_ones(tmp_path):
+    for folder, end in [(tmp_path / "good", "SCF cycle converged\nEnd of run"), (tmp_path / "bad", "SCF_NOT_CONV")]:
+        folder.mkdir()
+        for path in list(write_run(folder, [-12, -6, 2], 2, end=end).iterdir()):
+            path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+    assert read_run(tmp_path / "good").gap_ev == 6
+    with pytest.raises(InputError, match="did not converge"):
+        read_run(tmp_path / "bad")
+
+
+def test_an_old_output_is_not_paired_with_newer_levels(tmp_path):
+    for basis in ("SZ", "DZ"):
+        (tmp_path / f"{basis}.out").write_text(by_hand(write(tmp_path, f"PAO.BasisSize {basis}\n{H2}")))
+    assert read_run(tmp_path / "DZ.out").settings["basis"] == "DZ"
+    with pytest.raises(InputError, match="from different runs"):
+        read_run(tmp_path / "SZ.out")
+
+
+def test_with_a_fixed_spin_each_spin_is_filled_by_itself(tmp_path):
+    (tmp_path / "out").write_text(
+        by_hand(write(tmp_path, "PAO.BasisSize DZ\nSpin polarized\nSpin.Fix\nSpin.Total 2\n" + NH))
+    )
+    up, down = read_eigenvalues(tmp_path / "siesta.EIG")[1][0]
+    assert read_run(tmp_path).gap_ev == pytest.approx(min(up[4] - up[3], down[2] - down[1]), abs=1e-5)
+
+
+def test_a_harris_run_is_read_and_marked(tmp_path):
+    (tmp_path / "out").write_text(by_hand(write(tmp_path, "Harris.Functional T\n" + H2)))
+    assert read_run(tmp_path).gap_ev > 5
+    assert read_run(tmp_path).settings["self_consistent"] is False

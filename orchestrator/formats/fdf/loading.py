@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.engines.siesta.deck import Deck, Entry, packed, real, refuse_repeats, split, words
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck, Entry, packed, real, refuse_repeats, split, words
 from orchestrator.host.files import stamp
 from orchestrator.validation import check_file
 

@@ -1,0 +1,59 @@
+"""The job of an input that hexworks wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.engines.calculation import Attempt
+from orchestrator.engines.siesta import physics
+from orchestrator.engines.siesta.base import SiestaCalculation
+from orchestrator.engines.siesta.density import Density, Start
+from orchestrator.engines.siesta.handlers import HANDLERS
+from orchestrator.engines.siesta.job import SiestaJob
+from orchestrator.engines.siesta.needs import INPUT
+from orchestrator.engines.siesta.validators import VALIDATORS
+from orchestrator.engines.supervision import OUTPUT
+from orchestrator.errors import CalculationError
+
+
+class GeneratedJob(SiestaJob):
+    """It mixes in our way, unless the options have a mixer of their own."""
+
+    scratch = ("*.ion", "*.ion.*", "*.DM", "*.ORB_INDX", "*.BONDS*", "*.alloc", "*.bib", "*BASIS*ENTHALPY", "fdf*.log")
+
+    def __init__(
+        self, calculation: SiestaCalculation, attempt: Attempt, start: Callable[[], Start] | None, levels_only: bool
+    ) -> None:
+        super().__init__(calculation, attempt)
+        self.start, self.levels_only = start, levels_only
+        if not calculation.deck.starting(*physics.MIXER):
+            self.controls.update(weight=0.3, first_weight=0.1, history=20)
+
+    def guess_density(self) -> dict[str, object]:
+        """A `Start` has no spin, and would decide the magnetic state."""
+        if self.start and physics.spin_components(self.calculation.deck) == 1:
+            start = self.start()
+            Density.diagonal(start.occupations).write(self.density)
+            self.controls["first_weight"] = min(self.controls.get("first_weight", 1), start.first_weight)
+        return {}
+
+    def unwanted(self) -> Iterable[Path]:
+        """A run for the levels keeps no more than them, unless options may have asked for other files."""
+        if not self.levels_only or self.calculation.chosen():
+            return super().unwanted()
+        kept = {INPUT, OUTPUT, "corrections.json", self.file("EIG").name, self.file("XV").name}
+        return [path for path in self.folder.iterdir() if path.name not in kept]
+
+    def finish(self) -> dict[str, Any]:
+        """Run to the end, and give the result."""
+        self.supervise(HANDLERS, VALIDATORS)
+        result = self.result()
+        if not self.levels_only:
+            return result
+        if result["gap_ev"] is None:
+            raise CalculationError("missing levels", "the run has no empty level; raise NumberOfEigenStates")
+        atoms = self.calculation.structure()
+        levels = {key: result[key] for key in ("gap_ev", "levels_ev", "scf_steps")}
+        return {"formula": atoms and atoms.get_chemical_formula(), **levels}

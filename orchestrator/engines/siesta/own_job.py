@@ -1,0 +1,44 @@
+"""The job of a user's own input."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from orchestrator.engines.calculation import Attempt
+from orchestrator.engines.siesta import density, refusals, warm
+from orchestrator.engines.siesta.base import SiestaCalculation
+from orchestrator.engines.siesta.handlers import HANDLERS, GammaByAccident
+from orchestrator.engines.siesta.job import SiestaJob
+from orchestrator.engines.siesta.validators import VALIDATORS
+from orchestrator.errors import CalculationError
+from orchestrator.host.files import file_hash
+
+
+class OwnInputJob(SiestaJob):
+    """It keeps all that SIESTA writes, and shares densities with the other points of its sweep."""
+
+    def __init__(self, calculation: SiestaCalculation, attempt: Attempt) -> None:
+        super().__init__(calculation, attempt)
+        self.neighbours, staged = None, calculation.staged()
+        if attempt.shared and warm.start_is_immaterial(calculation.deck) and self.density.name not in staged:
+            files = [f"{name} {file_hash(path)}" for name, path in sorted(staged.items()) if isinstance(path, Path)]
+            self.neighbours = warm.Neighbours(attempt.shared / "siesta", calculation.deck, files)
+
+    def guess_density(self) -> dict[str, object]:
+        """A job that has needed a correction starts as it would by hand."""
+        if self.neighbours and not self.attempt.corrections and (guess := self.neighbours.guess()):
+            guess.write(self.density)
+            return warm.finishing_options(self.calculation.deck)
+        return {}
+
+    def finish(self) -> dict[str, Any]:
+        """Run to the end, and give the result, unless SIESTA took no notice of a varied key."""
+        self.supervise((GammaByAccident, *HANDLERS), VALIDATORS)
+        if unread := refusals.unread(self.calculation.chosen(), self.folder):
+            raise CalculationError("unused key", refusals.never_read(unread))
+        if self.neighbours and density.is_whole(self.density):
+            with contextlib.suppress(OSError):  # The result is worth more than a start for others.
+                self.neighbours.keep(density.Density.read(self.density))
+        return self.result()

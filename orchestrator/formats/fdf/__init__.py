@@ -1,0 +1,1 @@
+"""SIESTA's input files."""
