@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from orchestrator.errors import InputError
 
 def _describe(path: Path) -> dict[str, Any]:
     from orchestrator.engines.siesta import outputs
+    from orchestrator.formats.compressed import beginning
     from orchestrator.formats.dumps import is_dump
 
     if not path.exists():
@@ -20,7 +22,23 @@ def _describe(path: Path) -> dict[str, Any]:
         return _trajectory(path)
     if path.is_dir():
         raise InputError(f"{path}: this folder holds neither a SIESTA run, with its .EIG file, nor LAMMPS dumps")
+    start = beginning(path)
+    if start.startswith(b"LAMMPS (") or b"\nPer MPI rank memory allocation" in start:
+        return _log(path)
     return _structure(path)
+
+
+def _log(path: Path) -> dict[str, Any]:
+    from orchestrator.engines.lammps.outputs import error_line
+    from orchestrator.engines.lammps.thermo import last_values, read_log
+    from orchestrator.formats.compressed import open_bytes
+
+    tables = read_log(path)
+    with open_bytes(path) as file:
+        ending = b"".join(deque(file, 20)).decode(errors="replace")
+    runs = [{"rows": len(next(iter(table.values()))), "columns": list(table)} for table in tables]
+    described = {"kind": "log", "runs": runs, "last": last_values(tables)}
+    return described | {"finished": "Total wall time" in ending, "error": error_line(ending)}
 
 
 def _trajectory(path: Path) -> dict[str, Any]:
@@ -48,7 +66,7 @@ def _structure(path: Path) -> dict[str, Any]:
 
 
 def inspect(path: Path, as_json: Json = False) -> None:
-    """Show what hexworks reads in a LAMMPS dump, a SIESTA run (folder or .EIG) or a structure file."""
+    """Show what hexworks reads in a LAMMPS dump or log, a SIESTA run (folder or .EIG) or a structure file."""
     found = _describe(path)
     if as_json:
         print_json(found)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 
-import ase.io
 from ase import Atoms
 from ase.units import Bohr
 
@@ -17,6 +16,8 @@ from orchestrator.formats.text import number
 
 def through_ase(lines: Sequence[str], name: str, **options: object) -> list[Atoms]:
     """What ASE's reader of that name finds in `lines`."""
+    import ase.io
+
     return list(ase.io.read(io.StringIO("\n".join([*lines, ""])), ":", format=name, **options))
 
 

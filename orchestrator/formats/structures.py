@@ -7,11 +7,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import ase.io
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
-from ase.io.formats import UnknownFileTypeError, filetype
 
 from orchestrator.errors import InputError
 from orchestrator.formats import frames, lammps_structures, molecules
@@ -57,6 +55,8 @@ def read_structures(path: Path) -> list[Atoms]:
     A stated charge is in `info["charge"]`, and a multiplicity other than 1 in `info["multiplicity"]`.
     """
     check_file(path, MAX_BYTES)
+    if not path.stat().st_size:
+        raise InputError(f"{path}: it is empty, and so holds no atoms")
     try:
         with warnings.catch_warnings(action="ignore"):
             found = list(_read(path))
@@ -74,9 +74,13 @@ def read_structures(path: Path) -> list[Atoms]:
 
 
 def _read(path: Path) -> Iterator[Atoms]:
+    if path.suffix.lower() == ".fdf":
+        from orchestrator.formats.fdf.atoms import read_fdf
+
+        return iter([read_fdf(path, read_structures)])
     reader = _BY_ENDING.get(plain_name(path).suffix.lower())
     if reader is None:
-        start = beginning(path)
+        start = beginning(path).replace(b"\r", b"\n")
         reader = next((each for sign, each in _BY_CONTENT.items() if re.search(sign, start, re.I | re.M)), None)
     if reader:
         return reader(read_lines(path, MAX_BYTES))
@@ -86,6 +90,9 @@ def _read(path: Path) -> Iterator[Atoms]:
 
 
 def _with_ase(path: Path) -> Iterator[Atoms]:
+    import ase.io
+    from ase.io.formats import filetype
+
     if (name := filetype(str(path.absolute()))) in ("postgresql", "mysql"):
         raise InputError(f"{path}: ASE would take this name for a database server; rename the file")
     state = None
@@ -96,8 +103,12 @@ def _with_ase(path: Path) -> Iterator[Atoms]:
 
 
 def _complaint(path: Path, error: Exception) -> str:
+    from ase.io.formats import UnknownFileTypeError
+
     if "POSCAR" in path.name.upper() or "CONTCAR" in path.name.upper() or path.suffix == ".vasp":
         return f"{path}: ASE cannot read it. Is the line of species missing, as in VASP 4?"
+    if isinstance(error, FileNotFoundError):
+        return f"{path}: it needs {error.filename}: there is no such file"
     if isinstance(error, UnknownFileTypeError):
         return f"{path}: cannot read it as a structure, since neither its name nor its content shows a known format"
     if type(error) is ValueError:

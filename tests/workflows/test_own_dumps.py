@@ -126,6 +126,7 @@ def test_a_folder_of_different_dumps_is_refused(free):
 @pytest.mark.parametrize("name", ["timed", "dump.bin"])
 def test_time_records_outweigh_the_time_step(free, name):
     recording = recordings.read_recording(free / name, 0.1)
+    assert not recording.has_free_edges
     assert (recording.frame_fs, recording.sample_ps) == (50, 4.05)
 
 
@@ -149,9 +150,19 @@ def test_gas_is_no_part_of_a_sheet_in_a_frame(tmp_path, capsys):
     commands = """region inner block 2 22.5 2 23 INF INF units box
         group free region inner
         fix 1 free nvt temp 300 300 0.1"""
-    simulate(tmp_path, [without(MIDDLE), gas], commands)
+    output = f"{DUMP}\ndump e free custom 25 unframed id type x y z"
+    simulate(tmp_path, [without(MIDDLE), gas], commands, output=output)
+    whole, unframed = (recordings.read_recording(tmp_path / name, 2.0) for name in ("dump", "unframed"))
+    np.testing.assert_allclose(unframed.energy, whole.energy, rtol=1e-4)
+    assert not (whole.has_free_edges or unframed.has_free_edges)
     assert_at(found(capsys, tmp_path / "dump"), [MIDDLE])
     assert recordings.ingest(tmp_path / "dump", 2.0).result["defects"] == 1
+
+
+def test_the_free_edges_of_a_ribbon_are_no_vacancies(tmp_path, capsys):
+    simulate(tmp_path, [without(MIDDLE)], "fix 1 all nvt temp 300 300 0.1", cell := CELL + np.diag([0, 15, 0]))
+    assert_at(found(capsys, tmp_path / "dump"), [MIDDLE], cell)
+    assert recordings.read_recording(tmp_path / "dump", 2.0).has_free_edges
 
 
 def shaken(positions, frames=20):
@@ -224,3 +235,9 @@ def test_memory_does_not_grow_with_the_frames(free, tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_inspect_shows_a_logs_runs(free):
+    described = json.loads(hexworks("inspect", "log.lammps", "--json", cwd=free).stdout)
+    assert (described["kind"], described["finished"], len(described["runs"])) == ("log", True, 2)
+    assert described["last"]["Step"] == 2000

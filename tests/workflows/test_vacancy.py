@@ -221,8 +221,20 @@ def test_missing_scan_lines_count_as_not_measured(tmp_path_factory, missing, pix
         (table(rows=[(x, y, -msd) for x, y, msd in ROWS]), "negative"),
         (table("x (px),y (px),msd"), "'.px.' is no unit"),
         (table(rows=[(x / 5, y / 5, msd) for x, y, msd in ROWS]), "Name its unit"),
+        (table() + "#REF!,0.5,3\n", "line 74"),
     ],
-    ids=["header", "commas", "twice", "text", "uneven", "unit", "negative", "unknown unit", "unnamed nanometres"],
+    ids=[
+        "header",
+        "commas",
+        "twice",
+        "text",
+        "uneven",
+        "unit",
+        "negative",
+        "unknown unit",
+        "unnamed nanometres",
+        "#REF",
+    ],
 )
 def test_an_ambiguous_map_is_refused_with_the_cause(tmp_path, text, reason):
     (tmp_path / "map").write_text(text)

@@ -36,12 +36,16 @@ def predict(
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--plot should name a .png, .pdf or .svg file")
     detector = Detector.from_arrays(choose_model(model, SHIPPED / "detector.npz").arrays)
+    weakness = None
     if reader_of(file) or is_dump(file):
         from workflows.vacancy.recordings import read_recording
 
         recording = read_recording(file, timestep_fs, types.replace(",", " ").split(), sheet)
         probe = probe_map(*recording.with_images(recording.energy), probe_width)
         drawn = detector.detect(probe)
+        if recording.has_free_edges:
+            weakness = "the sheet has free edges, whose flapping hides vacancies, above all within 2.5 Å of them"
+            drawn = drawn[~recording.on_free_edge(drawn[:, :2])]
         found = drawn[recording.own(drawn[:, :2])]
         found[:, :2] = recording.in_the_box(found[:, :2])
     else:
@@ -50,10 +54,10 @@ def predict(
         if types or sheet:
             raise InputError(f"{file}: --types and --sheet pick the sheet in a dump, and this is no dump")
         found = drawn = detector.detect(probe := read_map(file, probe_width))
-    texture = Texture.of(probe)
-    doubt = texture.fault
-    if texture.faint and not len(found):
-        doubt = "it is almost flat, as when a drift, a slow ripple or an offset is common to all atoms"
+    if (texture := Texture.of(probe)).faint:
+        weakness = "it is almost flat, as when a drift, a slow ripple or an offset is common to all atoms"
+    # What is found in a weak map is still there, but to find nothing in one says nothing.
+    doubt = (weakness or texture.fault) if texture.fault or not len(found) else None
     if plot:
         from analysis.plots import panels
         from workflows.vacancy.figures import draw_map
@@ -67,8 +71,8 @@ def predict(
             f"{file}: cannot tell whether there are vacancies. The map is unlike any that the detector learnt from: "
             f"{doubt}. --plot draws it"
         )
-    if texture.faint:
-        typer.echo(f"warning: {file}: the map is very faint, so there may be more vacancies than these", err=True)
+    if weakness:
+        typer.echo(f"warning: {file}: there may be more vacancies than the map shows: {weakness}", err=True)
     rows = [dict(zip(("x", "y", "score"), row, strict=True)) for row in found.round(3).tolist()]
     if as_json:
         return print_json({"vacancies": rows})

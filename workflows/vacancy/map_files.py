@@ -33,6 +33,8 @@ _NO_UNIT = {"in", "unit", "units", "pos", "position", "coord", "coordinate", "ax
 _UNIT = r"(?:[\s_/(\[-].*)?"
 _SMALLEST_SHEET = 15.0
 """In Å. The same numbers, taken for nm, would be an ordinary map."""
+_COMMENT = re.compile(r'[ "]*#(?!N/A|[A-Z/0]+[!?])')
+"""A spreadsheet's error, such as #REF!, is none."""
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -97,7 +99,7 @@ def _table(path: Path) -> tuple[Array, bool]:
     start, separator, places, units = _header(path, lines)
     width, rows = len(_split(lines[start].lstrip("#% "), separator)), []
     for place, line in enumerate(lines[start + 1 :], start + 2):
-        if not line.strip(' \t,;|"\x1a-') or line.lstrip(' "').startswith("#") or line == lines[start]:
+        if not line.strip(' \t,;|"\x1a-') or _COMMENT.match(line) or line == lines[start]:
             continue
         cells = line.replace('"', "").split() if separator == " " else _split(line, separator)
         if any(cells[width:]):
@@ -124,7 +126,7 @@ def _axis(path: Path, name: str, values: Array) -> tuple[Array, NDArray[np.intp]
     # The smallest map has seven steps. Far smaller ones are rounding within a line, and larger ones skip lines.
     starts = ordered[1:][steps > np.sort(steps)[-7:].min(initial=np.inf) / 4]
     steps = np.diff(starts, prepend=ordered[:1])
-    lines = 1 + int(np.rint(steps / np.median(steps)).sum()) if len(steps) >= 7 else 1 + len(steps)
+    lines = 1 + int(np.rint(steps / np.median(steps)).sum()) if len(steps) >= 7 else len(ordered[:1]) + len(steps)
     if not 8 <= lines <= MAX_PIXELS_PER_SIDE:
         raise InputError(f"{path}: the map has {lines} values of {name}; it needs from 8 to {MAX_PIXELS_PER_SIDE}")
     grid, pixel = np.linspace(ordered[0], ordered[-1], lines, retstep=True)

@@ -18,7 +18,7 @@ from orchestrator.campaign import Ingested
 from orchestrator.errors import InputError
 from orchestrator.formats.dumps import Dump, Snapshot, is_dump, nearest_images
 from workflows.vacancy.following import Follower, gather
-from workflows.vacancy.lattice import BOND_RANGE, MIN_ATOMS, find_sheet
+from workflows.vacancy.lattice import BOND_RANGE, MIN_ATOMS, Lattice, find_sheet
 
 MIN_FRAMES = 10
 MIN_PICOSECONDS = 1.0
@@ -26,6 +26,8 @@ MAX_SPAN = 1400.0
 _BONDED = 1.9
 _HALO = 10.0
 _SAME_PLACE = 1.4
+_SURROUNDINGS, _LOPSIDED = 5.0, 0.85
+"""The centre of a disc of that radius moves so far when an edge cuts it 2.5 Å from its middle."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Recording:
     step: Array
     frozen: Array
     """The positions of the atoms that never move, with their periodic images."""
+    held_unseen: bool
+    """Whether atoms that are not in the dump hold the sheet."""
     periods: Array
     """(0 to 2, 2): the cell vectors along which the vibrating atoms go on for ever."""
     axes: Array
@@ -73,6 +77,21 @@ class Recording:
             kept[index] = not (images.any(axis=1) & (apart < _SAME_PLACE)).any()
         return np.asarray(kept)
 
+    def on_free_edge(self, points: Array) -> NDArray[np.bool_]:
+        """Which of `points` are within about 2.5 Å of an edge that nothing holds. It flaps as a vacancy's rim does."""
+        if self.held_unseen or not len(points):
+            return np.zeros(len(points), dtype=bool)
+        atoms = self.with_images(self.energy)[0]
+        apart, nearest = KDTree(atoms).query(points, k=min(40, len(atoms)))
+        offsets = (atoms[nearest] - points[:, None]) * (near := apart < _SURROUNDINGS)[..., None]
+        lopsided = np.linalg.norm(offsets.sum(axis=1), axis=1) >= _LOPSIDED * near.sum(axis=1)
+        return np.asarray(lopsided & (KDTree(self.frozen).query(points)[0] > _SURROUNDINGS))
+
+    @property
+    def has_free_edges(self) -> bool:
+        """A few atoms beside a cluster of vacancies are no edge."""
+        return bool(self.on_free_edge(self.positions[:: len(self.positions) // 2000 + 1]).mean() > 0.01)
+
     def in_the_box(self, points: Array) -> Array:
         """Where `points` were in the dump's first frame: their two coordinates along the sheet, inside the box."""
         images, atoms = self.with_images(np.arange(len(self.atoms)))
@@ -102,6 +121,13 @@ def read_recording(path: Path, timestep_fs: float, types: Collection[str] = (), 
         raise InputError(f"{path}: {error}") from None
 
 
+def _is_held(sheet: Lattice, as_seen: Array, without_drift: Array) -> bool:
+    """Whether the sheet's motion as a whole is a drum's, not a drift. What holds it may not be in the dump."""
+    rim = np.bincount(sheet.bonds[0], minlength=len(as_seen)) < 3
+    has_anchors = np.quantile(as_seen, 0.01) <= np.quantile(without_drift, 0.01) / 2
+    return bool(has_anchors or (rim.any() and np.median(as_seen[rim]) < np.median(as_seen) / 2))
+
+
 def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> Recording:
     sheet, intervals, last = follower.sheet, follower.intervals_fs, follower.last
     if (picoseconds := sum(each * count for each, count in intervals.items()) / 1e3) < MIN_PICOSECONDS:
@@ -110,9 +136,7 @@ def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> R
             f"{follower.frames} frames over {picoseconds:g} ps are too few to show a vibration; record 4 ps or more"
             + (hint if last.time_ps is None else "")
         )
-    # What holds a sheet may not be in the dump. It shows in atoms that are stiller than the sheet's centre.
-    in_frame, free = np.quantile(both["energy"].reshape(2, -1), 0.01, axis=1)
-    view = 0 if in_frame <= free / 2 else 1
+    view = 0 if _is_held(sheet, *both["energy"].reshape(2, -1)) else 1
     positions, energy, step = (np.split(both[name], 2)[view] for name in ("positions", "energy", "step"))
     frozen = step <= 1e-4 * np.quantile(step, 0.99)
     if (~frozen).sum() < MIN_ATOMS:
@@ -136,6 +160,7 @@ def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> R
         energy[moving],
         step[moving],
         (positions[frozen] + around[:, None]).reshape(-1, 2),
+        view == 0 and not frozen.any(),
         cell[endless],
         sheet.axes,
         first,
