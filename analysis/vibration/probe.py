@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 PIXEL = 0.7
+_TILE = 128
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,16 @@ def probe_map(
     x, y = (start + pixel * np.arange(np.ceil((end - start) / pixel) + 1) for start, end in zip(low, high, strict=True))
     total, weight = np.zeros((2, len(x), len(y)))
     order = np.argsort(positions[:, 0])
-    # In strips, so that time and memory grow only with the area. Further atoms weigh under 1e-87.
-    for start in range(0, len(x), 128):
-        strip = slice(start, start + 128)
-        ends = np.searchsorted(positions[order, 0], [x[strip][0] - 20 * width, x[strip][-1] + 20 * width])
-        near = order[ends[0] : ends[1]]
+    along_x = positions[order, 0]
+    # In tiles, so that time and memory grow only with the area. Further atoms weigh under 1e-87.
+    for i, j in product(range(0, len(x), _TILE), range(0, len(y), _TILE)):
+        tile, grids = np.s_[i : i + _TILE, j : j + _TILE], (x[i : i + _TILE], y[j : j + _TILE])
+        (left, right), (bottom, top) = ((grid[0] - 20 * width, grid[-1] + 20 * width) for grid in grids)
+        near = order[slice(*np.searchsorted(along_x, [left, right]))]
+        near = near[(positions[near, 1] > bottom) & (positions[near, 1] < top)]
         across, up = (
             np.exp(-np.minimum(((grid[:, None] - positions[near, axis]) / width) ** 2 / 2, 300))
-            for axis, grid in enumerate((x[strip], y))
+            for axis, grid in enumerate(grids)
         )
-        total[strip], weight[strip] = across * variances[near] @ up.T, across @ up.T
+        total[tile], weight[tile] = across * variances[near] @ up.T, across @ up.T
     return ProbeMap(x, y, np.divide(total, weight, out=np.full_like(total, np.nan), where=weight > 1e-80), width)

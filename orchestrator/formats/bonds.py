@@ -60,10 +60,10 @@ def close_pairs(positions: Array, periods: Array, reach: float) -> Pairs:
         owners.append(np.flatnonzero((np.abs(fractions + shift - 0.5) <= 0.5 + margins).all(axis=1)))
         images.append(inside[owners[-1]] + np.array(shift) @ periods)
     owner, points = np.concatenate(owners), np.concatenate(images)
-    tree = KDTree(points)
+    tree = KDTree(points, balanced_tree=False)
     crowd = tree.query_ball_point(inside[:: len(inside) // 20 + 1], reach, return_length=True).max()
     if crowd > _MAX_DENSITY * 4 / 3 * np.pi * reach**3:
         raise ValueError("its atoms are far too close together; are lengths in Å?")
-    found = KDTree(inside).sparse_distance_matrix(tree, reach, output_type="ndarray")
+    found = KDTree(inside, balanced_tree=False).sparse_distance_matrix(tree, reach, output_type="ndarray")
     found = found[(found["i"] != owner[found["j"]]) | (found["v"] > 1e-9)]
     return Pairs(found["i"], owner[found["j"]], points[found["j"]] - inside[found["i"]], len(positions))

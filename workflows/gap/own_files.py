@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ase import Atoms
@@ -16,12 +16,12 @@ from scipy.spatial import KDTree
 
 from analysis.gap.descriptors import neighbourhoods
 from analysis.gap.skeleton import BORON, MAX_ATOMS, NITROGEN, Skeleton, skeleton
-from orchestrator.campaign import Ingested
-from orchestrator.engines.siesta import outputs
 from orchestrator.errors import InputError
 from orchestrator.formats.lammps_structures import BOX_ONLY
 from orchestrator.formats.structures import molecule, read_structures
-from workflows.gap import selection
+
+if TYPE_CHECKING:
+    from orchestrator.campaign import Ingested
 
 
 def checked(atoms: Atoms, source: str) -> tuple[Atoms, Skeleton]:
@@ -64,7 +64,7 @@ def check_closed_shell(flake: Skeleton, source: str) -> None:
     if unpaired > np.isin(flake.species, (BORON, NITROGEN)).sum():
         raise InputError(
             f"{source}: it has no Kekulé structure, so it is a radical with no closed-shell gap. "
-            "Compute it with `dft.spin`"
+            "It needs SIESTA with `Spin polarized`"
         )
 
 
@@ -109,6 +109,10 @@ def own_flakes(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
 
 def ingest(path: Path) -> Ingested | None:
     """A converged SIESTA run. One without a flake in its .XV file is kept, but never trained on."""
+    from orchestrator.campaign import Ingested
+    from orchestrator.engines.siesta import outputs
+    from workflows.gap import selection
+
     if not outputs.is_run(path):
         return None
     run = outputs.read_run(path)

@@ -82,7 +82,7 @@ class Recording:
         if self.held_unseen or not len(points):
             return np.zeros(len(points), dtype=bool)
         atoms = self.with_images(self.energy)[0]
-        apart, nearest = KDTree(atoms).query(points, k=min(40, len(atoms)))
+        apart, nearest = KDTree(atoms, balanced_tree=False).query(points, k=min(40, len(atoms)))
         offsets = (atoms[nearest] - points[:, None]) * (near := apart < _SURROUNDINGS)[..., None]
         lopsided = np.linalg.norm(offsets.sum(axis=1), axis=1) >= _LOPSIDED * near.sum(axis=1)
         return np.asarray(lopsided & (KDTree(self.frozen).query(points)[0] > _SURROUNDINGS))
@@ -90,7 +90,7 @@ class Recording:
     @property
     def has_free_edges(self) -> bool:
         """A few atoms beside a cluster of vacancies are no edge."""
-        return bool(self.on_free_edge(self.positions[:: len(self.positions) // 2000 + 1]).mean() > 0.01)
+        return bool(self.on_free_edge(self.positions[:: len(self.positions) // 700 + 1]).mean() > 0.01)
 
     def in_the_box(self, points: Array) -> Array:
         """Where `points` were in the dump's first frame: their two coordinates along the sheet, inside the box."""
