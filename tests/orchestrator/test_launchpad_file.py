@@ -1,4 +1,5 @@
 import json
+import uuid
 from urllib.parse import quote_plus
 
 import pytest
@@ -38,7 +39,7 @@ def forms(server):
 @pytest.mark.parametrize("form", forms(dict.fromkeys(["username", "password", "host", "port"], "")))
 def test_a_file_with_which_fireworks_connects_reaches_the_same_database(tmp_path, server, form):
     file = tmp_path / "launchpad.yaml"
-    file.write_text(json.dumps(forms(server)[form] | {"name": "forms"}))
+    file.write_text(json.dumps(forms(server)[form] | {"name": uuid.uuid4().hex}))
     stock = LaunchPad.from_file(str(file))
     stock.db.marks.insert_one({"_id": form})
     stock.connection.close()

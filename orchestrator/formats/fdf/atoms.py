@@ -9,9 +9,9 @@ import numpy as np
 from ase import Atoms
 from ase.geometry import cellpar_to_cell
 from numpy.typing import NDArray
+
 from orchestrator.formats.fdf.deck import ANGSTROM_PER_BOHR, Deck, packed, real
 from orchestrator.formats.fdf.loading import Loaded
-
 from orchestrator.formats.molecules import with_state
 
 
