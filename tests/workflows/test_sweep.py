@@ -104,6 +104,7 @@ def test_each_step_gets_the_keys_that_it_uses(folder):
         ),
         ([MD, {**LIQUID_STEP, "structure": "final"}], {"vary": {"r": [1]}}, "has no `read_data`"),
         ([LIQUID_STEP, {"command": "no-such-program", "take": "dump.txt"}], {}, "not installed"),
+        ([MD, {**LIQUID_STEP, "take": "last.data"}], {"vary": {"r": [1]}}, "never reads last.data"),
         ([{"command": "true"}, {"command": "false", "structure": "final"}], {}, "no final structure"),
         ([LIQUID_STEP], {"vary": {"seed": "1..9"}, "fits": {"predict": "Press", "using": "Temp"}}, "seeds and frames"),
     ],
@@ -173,17 +174,20 @@ class Samples:
     def samples(self, role):
         for t, s, frame in np.ndindex(4, 2, 3 if role == "dft" else 1):
             inputs = {"r": f"{t} Ang", "s": s, **({"frame": frame} if role == "dft" else {})}
-            result = {"energy_ev": 2.0 * t + 10 * s} if role == "dft" else {"Temp": 5.0 * s}
+            inputs["_recipe"] = {"values": {"s": ""} if role == "dft" else {"r": ""}}
+            result = {"energy_ev": 2.0 * t + 3 * t**2 + s} if role == "dft" else {"Temp": t**2.0}
             yield Sample("", role, 0, inputs, result, {}, 0, None)
 
 
 def test_a_fit_reaches_earlier_steps_and_keeps_replicas_and_frames_in_one_fold(folder):
     steps = MD, {**DFT, "structure": "frames.dump", "every": 10}
     (model,) = sweep(folder, *steps, fits={"predict": "energy_ev", "using": ["r", "md.Temp"]}).train(Samples())
-    assert model.metrics["slopes"] == pytest.approx({"r": 2, "md.Temp": 2})
+    assert model.metrics["slopes"] == pytest.approx({"r": 2, "md.Temp": 3})
     folds = model.arrays["folds"].reshape(4, 6)
     assert (folds == folds[:, :1]).all() and len(set(folds[:, 0])) == 4
-    with pytest.raises(WorkError, match="no column is called energy; did you mean energy_ev"):
+    (first,) = sweep(folder, *steps, fits={"predict": "Temp", "using": "r", "step": "md"}).train(Samples())
+    assert first.metrics["rows"] == 4, "the points that differ only in a later step's key share one run"
+    with pytest.raises(WorkError, match=r"no column is called energy \(did you mean energy_ev"):
         sweep(folder, *steps, fits={"predict": "energy", "using": "r"}).train(Samples())
 
 

@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.host import modules
 from workflows.sweep import checks, fitting, handover, rows
 from workflows.sweep.parameters import Step, SweepParameters, parents
-from workflows.sweep.points import STRUCTURE, Points, Structure
+from workflows.sweep.points import Points, Structure
 from workflows.sweep.recipes import Recipe, StepReader, Values
 from workflows.sweep.values import shown
 
@@ -53,7 +53,7 @@ class Sweep(Campaign[SweepParameters]):
             recipe = self._recipe(readers, follows, point)
             inputs: dict[str, Any] = {key: shown(value) for key, value in point.items()}
             if structure:
-                recipe, inputs = _with_structure(recipe, structure), {STRUCTURE: structure.name, **inputs}
+                recipe, inputs = _with_structure(recipe, structure), {rows.STRUCTURE: structure.name, **inputs}
             if index == 0:
                 checks.check_later_steps(recipe, self.site)
             if index == last:
@@ -136,7 +136,7 @@ class Sweep(Campaign[SweepParameters]):
         """They need no set-up."""
         from workflows.sweep.figures import figures
 
-        return figures(data.samples(), [step.role for step in self.parameters.steps], models)
+        return figures(data.samples(), self.parameters.steps, models)
 
     def methods(self) -> str:
         """Of the analysis. The physics is the user's own."""

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from analysis.plots import label, panels
 from workflows.sweep import rows
+from workflows.sweep.parameters import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
 
 if TYPE_CHECKING:
@@ -48,8 +49,11 @@ class _Step:
     results: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     curves: dict[str, dict[str, dict[str, Any]]] = field(default_factory=lambda: defaultdict(dict))
     """For each kind of curve, the features of the first replica at each of the first points."""
+    keys: set[str] = field(default_factory=set)
+    """Those that acted on it, or on a step that led to it."""
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: Sample, step: Step) -> None:
+        self.keys |= rows.keys_used(sample, step)
         for name, value in rows.measured(sample).items():
             if value is not None:
                 self.results[name][len(self.points)] = value
@@ -131,7 +135,7 @@ def _against(step: _Step, key: str, others: Sequence[str], names: Sequence[str])
 
 
 def _results(role: str, step: _Step) -> Captioned:
-    keys = [key for key in step.points[0] if len({point[key] for point in step.points}) > 1]
+    keys = [key for key in step.points[0] if key in step.keys and len({point[key] for point in step.points}) > 1]
     bars = {
         re.sub("mean$", end, name) for name in step.results if name.endswith("_mean") for end in ("error", "samples")
     }
@@ -194,12 +198,14 @@ def _fit(model: Model) -> tuple[str, Figure]:
     return f"{model.name}: each row, predicted by a fit that saw no row of its group.", figure
 
 
-def figures(samples: Iterable[Sample], roles: Sequence[str], models: Sequence[Model]) -> Captioned:
+def figures(samples: Iterable[Sample], steps: list[Step], models: Sequence[Model]) -> Captioned:
     """Each step's in turn, and then the fits'."""
-    steps: dict[str, _Step] = defaultdict(_Step)
+    by_role, drawn = {step.role: step for step in steps}, {step.role: _Step() for step in steps}
     for sample in samples:
-        steps[sample.role].add(sample)
-    for role in roles:
-        for draw in (_results, _curves, _bands) if role in steps else ():
-            yield from draw(role, steps[role])
+        if step_of_sample := by_role.get(sample.role):  # A step may have been renamed since.
+            drawn[sample.role].add(sample, step_of_sample)
+    for role, step in drawn.items():
+        step.keys.update(*(drawn[earlier.role].keys for earlier in lineage(steps, role)[:-1]))
+        for draw in (_results, _curves, _bands) if step.points else ():
+            yield from draw(role, step)
     yield from map(_fit, models)

@@ -44,24 +44,24 @@ def check(fit: Fit, points: Points) -> None:
     )
 
 
-def _joined(data: Dataset, steps: list[Step], role: str) -> list[rows.Row]:
-    """A step's rows, each with the columns of the runs that led to it as STEP.COLUMN."""
+def _joined(data: Dataset, steps: list[Step], role: str) -> tuple[list[rows.Row], list[str]]:
+    """A step's rows, with the columns of the runs that led to each as STEP.COLUMN, and the keys that acted on them."""
     earlier: dict[frozenset[tuple[str, object]], rows.Row] = {}
-    for name in lineage(steps, role):
+    used: set[str] = set()
+    point: rows.Row = {}
+    for step in lineage(steps, role):
         found = {}
-        for sample in data.samples(name):
+        for sample in data.samples(step.role):
             point, numbers = rows.varied(sample.inputs), rows.measured(sample)
+            used |= rows.keys_used(sample, step)
             before = {key: value for key, value in point.items() if key != rows.FRAME}
             above = earlier.get(frozenset(point.items())) or earlier.get(frozenset(before.items()), {})
-            own = numbers if name == role else {}
-            found[frozenset(point.items())] = {
-                **above,
-                **{f"{name}.{k}": v for k, v in numbers.items()},
-                **own,
-                **point,
-            }
+            named = {f"{step.role}.{key}": value for key, value in numbers.items()}
+            found[frozenset(point.items())] = above | named | (numbers if step.role == role else {}) | point
         earlier = found
-    return list(earlier.values())
+    keys = [key for key in point if key in used]
+    distinct = {tuple(row[key] for key in keys): row for row in earlier.values()}
+    return list(distinct.values()), [key for key in keys if key != rows.FRAME or not any(each.every for each in steps)]
 
 
 def _columns(table: list[rows.Row], names: list[str]) -> list[list[float]]:
@@ -80,7 +80,7 @@ def _complete(table: list[rows.Row], names: list[str]) -> list[rows.Row]:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             raise ValueError(
-                f"no column is called {name}; " + (f"did you mean {close[0]}?" if close else f"see {known}")
+                f"no column is called {name} ({f'did you mean {close[0]}?' if close else ', '.join(known)})"
             )
     if not (kept := [row for row in table if all(row.get(name) is not None for name in names)]):
         raise ValueError(f"no row has all of {', '.join(names)}")
@@ -95,9 +95,8 @@ def train(data: Dataset, steps: list[Step], fit: Fit, number: int) -> Model:
     from orchestrator.models import Model
 
     role = fit.step or steps[-1].role
-    table, names = _joined(data, steps, role), [fit.predict, *fit.using]
-    first = next(data.samples(steps[0].role), None)
-    keys = group_keys(fit, list(rows.varied(first.inputs)) if first else fit.group_by)
+    (table, fields), names = _joined(data, steps, role), [fit.predict, *fit.using]
+    keys = group_keys(fit, fields)
     try:
         kept = _complete(table, names)
         y, *x = map(np.array, _columns(kept, names))

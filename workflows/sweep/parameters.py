@@ -225,9 +225,7 @@ class SweepParameters(Parameters):
             if not step.take and not step.structure:
                 raise ValueError(f"steps.{index} takes nothing from an earlier step. Add `structure: final` or `take`")
         for index, step in enumerate(self.steps):
-            if step.every and any(
-                each.every for each in self.steps if each.role in lineage(self.steps, step.role)[:-1]
-            ):
+            if step.every and any(each.every for each in lineage(self.steps, step.role)[:-1]):
                 raise ValueError(f"steps.{index}.every: a step before it runs on frames already, and only one may")
         for index, fit in enumerate(self.fits):
             if fit.step and fit.step not in roles:
@@ -242,9 +240,9 @@ def parents(steps: list[Step]) -> dict[str, str]:
     return {step.role: step.after or above.role for above, step in pairwise(steps)}
 
 
-def lineage(steps: list[Step], role: str) -> list[str]:
+def lineage(steps: list[Step], role: str) -> list[Step]:
     """The steps that lead to one, from the first to itself."""
     chain, follows = [role], parents(steps)
     while chain[0] in follows:
         chain.insert(0, follows[chain[0]])
-    return chain
+    return [step for step in steps if step.role in chain]

@@ -14,9 +14,8 @@ from orchestrator.errors import InputError
 from workflows.sweep import values
 from workflows.sweep.handover import is_data_file, structures_in
 from workflows.sweep.parameters import SweepParameters
+from workflows.sweep.rows import STRUCTURE
 
-STRUCTURE = "structure"
-"""The field of a row that names its structure."""
 MAX_STRUCTURE_FILES = 100_000
 
 

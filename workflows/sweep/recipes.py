@@ -134,6 +134,12 @@ class StepReader:
         keys = engine.keys(path, values, self._site, self._extra, provided)
         recipe["values"] = own = {key: value for key, value in values.items() if key in keys or key in insist}
         recipe["files"] = engine.gather(path, own, self._site, self._extra, provided)
+        if step.runs_with == "lammps" and step.take and not self._extra:
+            # Otherwise a slip in `take` would let the script read an old file from its own folder.
+            stand_ins = dict.fromkeys(provided, Path(os.devnull))
+            reads = engine(path.name, recipe["files"] | stand_ins, own).scan().ledger.reads
+            if unread := provided - reads.keys():
+                raise InputError(f"{path} never reads {min(unread)}. Write `take: {{NAME IT READS: {min(unread)}}}`")
         # A key that is unused here may be used in another branch, which any of the others may choose.
         deciding = [key for key in own if keys[key] or len(own) < len(values)]
         return recipe, (*deciding, *naming)

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.dataset import Sample
+    from workflows.sweep.parameters import Step
 
+STRUCTURE = "structure"
+"""The field of a row that names its structure."""
 FRAME = "frame"
 """The field of a row that counts the frames of the earlier step's dump, from 0."""
 Row = dict[str, Any]
@@ -18,11 +21,15 @@ def varied(inputs: Mapping[str, Any]) -> Row:
     return {key: value for key, value in inputs.items() if not key.startswith("_")}
 
 
+def keys_used(sample: Sample, step: Step) -> set[str]:
+    """The varied keys that a job took. Points that differ only in a later step's keys share its run."""
+    return {STRUCTURE, FRAME, *(sample.inputs["_recipe"]["values"].keys() - step.values.keys())}
+
+
 def measured(sample: Sample) -> Row:
-    """A job's single numbers. One that the job could not give is None."""
-    both = {**sample.result, **sample.features}
+    """A job's single numbers, named as in `hexworks results`. One that the job could not give is None."""
     return {
-        key: value
-        for key, value in both.items()
-        if (value is None or type(value) in (int, float)) and key not in sample.inputs and not key.startswith("_")
+        f"result_{key}" if key in sample.inputs else key: value
+        for key, value in {**sample.result, **sample.features}.items()
+        if (value is None or type(value) in (int, float)) and not key.startswith("_")
     }
