@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, shortest_path
 from scipy.spatial import KDTree
 
 SPECIES = "CBNH"
@@ -42,10 +42,20 @@ class Skeleton:
         """The number of heavy atoms."""
         return len(self.neighbours)
 
+    def sublattices(self) -> NDArray[np.float64]:
+        """For each heavy atom, 1 on the larger of the honeycomb's two sublattices and -1 on the other."""
+        ends = np.repeat(np.arange(self.size), 3), self.neighbours.ravel()
+        bonds = csr_array((np.ones(3 * self.size), ends), shape=(len(self.species),) * 2)
+        signs = (-1.0) ** shortest_path(bonds, unweighted=True, indices=0)[: self.size]
+        return np.asarray(signs if signs.sum() >= 0 else -signs)
 
-def skeleton(numbers: NDArray[np.integer], positions: NDArray[np.float64]) -> Skeleton:
-    """Find the bonds of atoms in any order and orientation, or raise NotAFlakeError."""
-    _check_composition(numbers)
+
+def skeleton(numbers: NDArray[np.integer], positions: NDArray[np.float64], radicals: bool = False) -> Skeleton:
+    """Find the bonds of atoms in any order and orientation, or raise NotAFlakeError.
+
+    An odd electron count is refused, unless `radicals` are wanted: the gap models know only closed shells.
+    """
+    _check_composition(numbers, radicals)
     if not np.isfinite(positions).all():
         raise NotAFlakeError("a coordinate is not a finite number")
     order = np.argsort(numbers == 1, kind="stable")
@@ -58,7 +68,7 @@ def skeleton(numbers: NDArray[np.integer], positions: NDArray[np.float64]) -> Sk
     return flake
 
 
-def _check_composition(numbers: NDArray[np.integer]) -> None:
+def _check_composition(numbers: NDArray[np.integer], radicals: bool) -> None:
     if len(numbers) > MAX_ATOMS:
         raise NotAFlakeError(f"it has {len(numbers)} atoms, and the limit is {MAX_ATOMS}")
     if others := sorted(set(numbers.tolist()) - set(ATOMIC_NUMBERS)):
@@ -66,7 +76,7 @@ def _check_composition(numbers: NDArray[np.integer]) -> None:
 
         names = ", ".join(chemical_symbols[number] for number in others)
         raise NotAFlakeError(f"it holds the element {names}; only C, B, N and H are known")
-    if numbers.sum() % 2:
+    if numbers.sum() % 2 and not radicals:
         raise NotAFlakeError("it has an odd electron count, so it is a radical with no closed-shell gap")
     if np.count_nonzero(numbers > 1) < 6:
         raise NotAFlakeError("it has fewer than six heavy atoms, so it holds no ring")

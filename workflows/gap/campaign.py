@@ -42,7 +42,7 @@ class GapCampaign(Campaign[GapParameters]):
         if self.parameters.structures:
             from workflows.gap.own_files import own_flakes
 
-            return [self.job(*each) for each in own_flakes(self.parameters.structures)]
+            return [self.job(*each) for each in own_flakes(self.parameters.structures, self.parameters.dft.spin)]
         return [self.job(flake, name) for name, flakes in self._drawn[0].items() for flake in flakes]
 
     @staticmethod
@@ -98,12 +98,15 @@ class GapCampaign(Campaign[GapParameters]):
         """For the report."""
         p = self.parameters.dft
         return (
-            "Flakes were flat, hydrogen-terminated and not relaxed, after Nemnes, Mitran and Manolescu, J. "
+            f"Flakes were flat, hydrogen-terminated and {'relaxed to 0.02 eV/Å' if p.relax else 'not relaxed'}, "
+            "after Nemnes, Mitran and Manolescu, J. "
             "Nanomaterials 2019, 6960787. Gaps are LUMO minus HOMO from SIESTA (Soler et al., J. Phys.: Condens. "
-            f"Matter 14, 2745, 2002), without spin, in the Ceperley-Alder LDA, with a {p.basis.upper()} basis at an "
+            f"Matter 14, 2745, 2002), {'with' if p.spin else 'without'} spin, "
+            f"in the Ceperley-Alder LDA, with a {p.basis.upper()} basis at an "
             f"energy shift of 0.02 Ry, a {p.mesh_cutoff_ry:g} Ry mesh, "
             f"{'our own' if p.pseudopotentials else 'Troullier-Martins'} pseudopotentials, at least {p.vacuum:g} Å of "
-            f"vacuum and an SCF tolerance of {p.tolerance_ev:g} eV. The tight-binding model has one p_z orbital per "
+            f"vacuum and an SCF tolerance of {dft.tolerance_ev(p.model_dump()):g} eV. "
+            "The tight-binding model has one p_z orbital per "
             "heavy atom and self-consistent charges, and was fitted to six levels of each training flake; its "
             "uncertainty is a Laplace approximation, scaled on leave-one-out errors. Any networks have one sigmoid "
             "hidden layer and were trained by iRPROP-. Test flakes had no part in fitting or in any choice. Jobs ran "
@@ -118,7 +121,9 @@ class GapCampaign(Campaign[GapParameters]):
         return own_files.ingest(path)
 
     def structure(self, inputs: dict[str, Any], result: dict[str, Any]) -> Atoms | None:
-        """The flake without its box."""
+        """The flake without its box or, where SIESTA gave forces, as it ended and in its box."""
+        if "structure" in result:
+            return self.calculation(inputs).final_structure(result)
         return selection.atoms_of(inputs) if {"species", "positions"} & inputs.keys() else None
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from analysis.gap.skeleton import HYDROGEN, SPECIES
+from analysis.gap.skeleton import CARBON, HYDROGEN, SPECIES, skeleton
 from orchestrator.engines.siesta import Siesta, Start, boxed
 from workflows.gap.selection import terms_of
 
@@ -22,17 +22,39 @@ PSEUDOPOTENTIALS = Path(__file__).parent / "pseudos"
 def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
     """For a flake in the plane z = 0, with the fields of `parameters.Dft`."""
     own = settings["pseudopotentials"]
-    tuned = settings["basis"] == "dzp" and not own
+    spin, relax = settings.get("spin", False), settings.get("relax", False)
+    tuned = settings["basis"] == "dzp" and not own and not spin
+    if spin:
+        atoms = with_moments(atoms)
     return Siesta(
         boxed(atoms, settings["vacuum"], settings["mesh_cutoff_ry"]),
         Path(own) if own else PSEUDOPOTENTIALS,
         basis=settings["basis"].upper(),
         mesh_cutoff_ry=settings["mesh_cutoff_ry"],
-        tolerance_ev=settings["tolerance_ev"],
+        tolerance_ev=tolerance_ev(settings),
         start=partial(first_guess, atoms) if tuned else None,
         overlapping_only=tuned,
-        levels_only=True,
+        levels_only=not spin,
+        spin=spin,
+        relax="atoms" if relax else None,
     )
+
+
+def tolerance_ev(settings: dict[str, Any]) -> float:
+    """The SCF's tolerance. Moments and forces settle later than the gap."""
+    asked: float = settings["tolerance_ev"]
+    return min(asked, 0.003) if settings.get("spin") or settings.get("relax") else asked
+
+
+def with_moments(atoms: Atoms) -> Atoms:
+    """Opposite moments on the two sublattices, as in any magnetic ground state of a honeycomb (Lieb's theorem)."""
+    flake, moments = skeleton(atoms.numbers, atoms.positions, radicals=True), np.zeros(len(atoms))
+    moments[flake.order[: flake.size]] = 0.5 * flake.sublattices() * (flake.species[: flake.size] == CARBON)
+    # SIESTA would give full moments to all atoms if none had one.
+    moments[flake.order[0]] = moments[flake.order[0]] or 0.01
+    magnetic = atoms.copy()
+    magnetic.set_initial_magnetic_moments(moments)
+    return magnetic
 
 
 @cache

@@ -24,14 +24,15 @@ if TYPE_CHECKING:
     from orchestrator.campaign import Ingested
 
 
-def checked(atoms: Atoms, source: str) -> tuple[Atoms, Skeleton]:
+def checked(atoms: Atoms, source: str, radicals: bool = False) -> tuple[Atoms, Skeleton]:
     """A user's structure as one molecule, or an InputError with the reason why it is no flake."""
-    for key, usual in (("charge", 0), ("multiplicity", 1)):
+    usual_values = {"charge": 0} if radicals else {"charge": 0, "multiplicity": 1}
+    for key, usual in usual_values.items():
         if np.any(atoms.info.get(key, usual) != usual):
             raise InputError(f"{source}: its {key} is {atoms.info[key]}, and only neutral singlets are known")
     try:
         whole = _whole(atoms)
-        return whole, skeleton(whole.numbers, whole.positions)
+        return whole, skeleton(whole.numbers, whole.positions, radicals)
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -42,7 +43,7 @@ def _whole(atoms: Atoms) -> Atoms:
     if atoms.info.get(BOX_ONLY):
         # A box that is not periodic may be as tight as its maker likes.
         with suppress(ValueError):
-            skeleton(atoms.numbers, atoms.positions)
+            skeleton(atoms.numbers, atoms.positions, radicals=True)
             return Atoms(atoms.numbers, atoms.positions)
     whole = molecule(atoms)
     if len(whole) > 1 and np.isfinite(whole.positions).all() and not KDTree(whole.positions).query_pairs(1.7):
@@ -85,10 +86,10 @@ def named_structures(path: Path) -> list[tuple[str, Atoms]]:
     ]
 
 
-def read_flakes(path: Path) -> Iterator[tuple[int, Atoms, Skeleton]]:
+def read_flakes(path: Path, radicals: bool = False) -> Iterator[tuple[int, Atoms, Skeleton]]:
     """Each flake in a file, with its index there."""
     for index, (source, atoms) in enumerate(named_structures(path)):
-        yield index, *checked(atoms, source)
+        yield index, *checked(atoms, source, radicals)
 
 
 def is_held_out(flake: Skeleton) -> bool:
@@ -96,10 +97,12 @@ def is_held_out(flake: Skeleton) -> bool:
     return zlib.crc32(repr(sorted(neighbourhoods(flake).items())).encode()) % 5 == 0
 
 
-def own_flakes(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
+def own_flakes(path: Path, radicals: bool = False) -> Iterator[tuple[dict[str, Any], str]]:
     """The inputs and role of each flake in a file or folder, laid in the plane z = 0."""
     for file in files_in(path):
-        for index, atoms, flake in read_flakes(file):
+        for index, atoms, flake in read_flakes(file, radicals):
+            if not radicals:
+                check_closed_shell(flake, f"{file}, structure {index + 1}")
             positions = atoms.positions - atoms.positions.mean(axis=0)
             if np.ptp(positions[:, 2]) > 1e-3:
                 positions = positions @ np.linalg.svd(positions, full_matrices=False)[2].T

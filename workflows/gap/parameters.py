@@ -12,7 +12,7 @@ from orchestrator.validation import AnyCase, InputPath, Strict
 
 
 class Dft(Strict):
-    """SIESTA's settings. The functional is LDA-CA, without spin, and the energy shift is 0.02 Ry."""
+    """SIESTA's settings. The functional is LDA-CA, and the energy shift is 0.02 Ry."""
 
     basis: Annotated[Literal["sz", "szp", "dz", "dzp"], AnyCase] = "dzp"
     """The basis size."""
@@ -24,6 +24,10 @@ class Dft(Strict):
     """The largest change of a Hamiltonian element at which the SCF stops. The gap is ten times closer."""
     pseudopotentials: InputPath | None = None
     """A folder of your own .psf or .psml files, named by element."""
+    spin: bool = False
+    """Let the flake be magnetic, and take radicals in `structures`. The SCF then goes on to 0.003 eV or closer."""
+    relax: bool = False
+    """Relax the atoms to 0.02 eV/Å, and take the gap there. The SCF then goes on to 0.003 eV or closer."""
 
 
 def odd_rows(rows: int) -> int:

@@ -40,7 +40,7 @@ def terms_of(flake: Inputs | Atoms) -> Terms:
 def features(inputs: Inputs, result: dict[str, Any]) -> dict[str, Any]:
     """The gap, the levels around it, and Method 2's inputs."""
     atoms = atoms_of(inputs)
-    described = neighbourhoods(skeleton(atoms.numbers, atoms.positions))
+    described = neighbourhoods(skeleton(atoms.numbers, atoms.positions, radicals=True))
     return {
         "gap_ev": result["gap_ev"],
         "levels_ev": result["levels_ev"],

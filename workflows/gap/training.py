@@ -24,9 +24,14 @@ _CURVE_TESTS = 40
 def train(parameters: GapParameters, data: Dataset) -> list[Model]:
     """The tight-binding model first, then the paper's networks."""
     sets: dict[str, list[Sample]] = {}
+    radicals = 0
     for sample in data.samples():
-        if "neighbourhoods" in sample.features:
+        if abs(sample.result.get("moment_bohr") or 0) > 0.1:  # The models know only closed shells.
+            radicals += 1
+        elif "neighbourhoods" in sample.features:
             sets.setdefault(sample.role, []).append(sample)
+    if radicals and not sets:
+        return []
     if not sets:
         raise WorkError("there is no flake to train on; give `flakes` or `structures`")
     tests = {role: samples for role, samples in sets.items() if role.startswith("test")}

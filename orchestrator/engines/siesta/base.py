@@ -41,6 +41,10 @@ class SiestaCalculation(ExternalCalculation):
         """The options that were set for this calculation, and that SIESTA must therefore read."""
         return ()
 
+    def typed(self) -> Collection[str]:
+        """The options that a person wrote, and that SIESTA may therefore stumble over."""
+        return self.chosen()
+
     def input_text(self, controls: Mapping[str, Any]) -> str:
         """The input with a job's numerical choices: fdf `options`, and our mixer if there is a `weight`."""
         deck = self.deck
@@ -57,7 +61,7 @@ class SiestaCalculation(ExternalCalculation):
 
     def check(self, site: Site) -> None:
         """Start SIESTA on the input, for a few seconds at most."""
-        trial.check(self.command(site, 1), self.deck, self.staged(), self.chosen())
+        trial.check(self.command(site, 1), self.deck, self.staged(), self.typed(), self.chosen())
 
     def final_structure(self, result: dict[str, Any]) -> Atoms | None:
         """With its energy, forces, stress and moment, where ASE looks for them."""

@@ -71,6 +71,8 @@ class SiestaInput(SiestaCalculation):
     ) -> dict[str, Path]:
         """Every file that the input reads at this point, by the name under which it asks for it."""
         loaded, files = _gathered(path, values, site, extra, provided)
+        if idle := loaded.idle_keys():
+            raise InputError(f"{path}: {idle[0]} stands in an option that is set twice, and SIESTA heeds the other one")
         if unknown := cls._unknown(loaded, files, site):
             raise InputError(f"{path}: {refusals.never_read(unknown)}")
         return files
@@ -111,6 +113,12 @@ class SiestaInput(SiestaCalculation):
             for key in self.values:
                 if (self._loaded.placeholders.get(key) or {packed(key)}) <= _STRUCTURE - {*spellings("UseStructFile")}:
                     raise InputError(f"{self.main}: {key} would change nothing, as {source} prevails; remove one")
+        own_basis = {row[0] for block in ("PAO.Basis", "PAO.BasisSizes") for row in deck.rows(block)}
+        sized = any((self._loaded.placeholders.get(key) or {packed(key)}) == {"paobasissize"} for key in self.values)
+        if sized and own_basis >= {row[2] for row in physics.species(deck)}:
+            raise InputError(
+                f"{self.main}: PAO.BasisSize would change nothing, as a block gives each species its basis"
+            )
         return needs.localised(deck), staged
 
     @property
@@ -127,6 +135,10 @@ class SiestaInput(SiestaCalculation):
         places = [labels for labels in self._loaded.placeholders.values() if len(labels) == 1]
         entries = [self.deck.find(label) for (label,) in places if self.atoms is None or label not in _STRUCTURE]
         return [*self._loaded.options, *(entry.label for entry in entries if entry)]
+
+    def typed(self) -> Collection[str]:
+        """All of them."""
+        return [entry.label for entry in self.deck.entries]
 
     def identity(self) -> dict[str, Any]:
         """Every byte of every file, the values, and all that the atoms bring."""

@@ -13,6 +13,7 @@ from orchestrator.engines.siesta.handlers import HANDLERS, GammaByAccident
 from orchestrator.engines.siesta.job import SiestaJob
 from orchestrator.engines.siesta.validators import VALIDATORS
 from orchestrator.errors import CalculationError
+from orchestrator.formats.fdf.deck import packed
 from orchestrator.host.files import file_hash
 
 
@@ -22,7 +23,10 @@ class OwnInputJob(SiestaJob):
     def __init__(self, calculation: SiestaCalculation, attempt: Attempt) -> None:
         super().__init__(calculation, attempt)
         self.neighbours, staged = None, calculation.staged()
-        if attempt.shared and warm.start_is_immaterial(calculation.deck) and self.density.name not in staged:
+        # Whoever varies the SCF's own options wants to see what each does from the same start.
+        studies_scf = any(packed(label).startswith(("scf", "dm", "mix", "maxscf")) for label in calculation.chosen())
+        free = not studies_scf and self.density.name not in staged and warm.start_is_immaterial(calculation.deck)
+        if attempt.shared and free:
             files = [f"{name} {file_hash(path)}" for name, path in sorted(staged.items()) if isinstance(path, Path)]
             self.neighbours = warm.Neighbours(attempt.shared / "siesta", calculation.deck, files)
 

@@ -91,6 +91,9 @@ def settings(deck: Deck) -> dict[str, Any]:
         found["kpoints"] = grid
     elif not grid and deck.number("kgrid.Cutoff"):
         found["kgrid_cutoff_angstrom"] = deck.quantity("kgrid.Cutoff", "ang", 0)
+    for key, option in (("soft_confinement", "PAO.SoftDefault"), ("split_tail_norm", "PAO.SplitTailNorm")):
+        if not deck.flag(option, default=True):
+            found[key] = False
     if deck.flag("Spin.Fix"):
         found["total_spin"] = deck.number("Spin.Total")
     if motion(deck) == "relaxation":

@@ -172,6 +172,11 @@ def settings(output: str) -> dict[str, Any]:
     grid = re.findall(r"^siesta: k-grid: +(-?\d+) +(-?\d+) +(-?\d+) ", output, re.MULTILINE)[:3]
     if (counts := [int(row[axis]) for axis, row in enumerate(grid)]) not in ([], [1, 1, 1]):
         found["kpoints"] = counts
+    # Both are on by default from SIESTA 5, and either moves a gap by several meV.
+    if stated("vcte", output) == 0:
+        found["soft_confinement"] = False
+    if "<basis_specs>" in output and not re.search("SplitTailNorm *$|based on tail norm", output, re.MULTILINE):
+        found["split_tail_norm"] = False
     if spin_is_fixed(output):
         found["total_spin"] = round(moment_bohr(output) or 0.0, 3)
     if is_relaxed(output) is not None:

@@ -13,6 +13,8 @@ from orchestrator.formats.fdf.deck import Deck, packed
 ANY_PSEUDOPOTENTIAL = "Hexworks.AnyPseudopotential"
 GAMMA_CELL_ANGSTROM = 8.0
 """An input without k-points is taken to mean Γ alone if its cell is at least this long wherever it is periodic."""
+_MAY_GO_UNREAD = tuple(map(packed, (ANY_PSEUDOPOTENTIAL, "Diag.", "BlockSize", "Processor")))
+"""Ours, and those that only share out the work, which a run on one rank has no use for."""
 
 
 def wrong_functional(deck: Deck, output: str) -> str | None:
@@ -52,7 +54,7 @@ def unread(labels: Collection[str], folder: Path) -> dict[str, list[str]]:
     """The labels that the run in `folder` has not asked for, each with any like it that it has."""
     if not labels or not (read := quantities.options_read(folder)):
         return {}
-    missed = [label for label in labels if packed(label) not in {*read, packed(ANY_PSEUDOPOTENTIAL)}]
+    missed = [label for label in labels if packed(label) not in read and not packed(label).startswith(_MAY_GO_UNREAD)]
     return {label: [read[each] for each in difflib.get_close_matches(packed(label), read, 1, 0.8)] for label in missed}
 
 

@@ -17,6 +17,8 @@ from orchestrator.formats.fdf.deck import Deck, packed
 from orchestrator.host.process import Guarded, last_lines
 
 CHECK_SECONDS, STAND_IN_SECONDS = 4.0, 20.0
+_AT_ONCE_SECONDS = 0.8
+"""After this long, a run that has read its input and built its structure is let be."""
 _OUTPUT = "trial.out"
 _ONE_STEP = {"MaxSCFIterations": 1, "MinSCFIterations": 0, "SCF.MustConverge": "false", "GeometryMustConverge": "false"}
 _OF_THE_ATOMS = ("Geometry.Constraints", "DM.InitSpin", "NumberOfEigenStates", "Mesh.Sizes", "FC.First", "FC.Last")
@@ -46,15 +48,21 @@ def _trial(
         yield folder, status
 
 
-def check(command: list[str], deck: Deck, files: Mapping[str, Path | str], chosen: Collection[str]) -> None:
+def check(
+    command: list[str], deck: Deck, files: Mapping[str, Path | str], typed: Collection[str], chosen: Collection[str]
+) -> None:
     """Raises InputError if SIESTA stops before its first SCF step, or would do what the user cannot have meant."""
 
+    soon = time.monotonic() + _AT_ONCE_SECONDS
+
     def under_way(folder: Path) -> bool:
-        return "new_DM" in quantities.read_text(folder / _OUTPUT)
+        if time.monotonic() > soon and quantities.structure(folder / f"{physics.label(deck)}.STRUCT_OUT"):
+            return True
+        return _has_begun(quantities.read_text(folder / _OUTPUT))
 
     with _trial(command, deck, files, CHECK_SECONDS, under_way) as (folder, status):
         output = quantities.read_text(folder / _OUTPUT)
-        if status is not None and not under_way(folder):
+        if status is not None and not _has_begun(output):
             raise InputError(f"SIESTA stops at once: {quantities.error_lines(output) or last_lines(folder / _OUTPUT)}")
         if reason := refusals.wrong_functional(deck, output) or refusals.gamma_by_accident(deck, folder):
             raise InputError(reason)
@@ -64,7 +72,7 @@ def check(command: list[str], deck: Deck, files: Mapping[str, Path | str], chose
     stand_in = _stand_in(deck)
     late = [
         each.label
-        for each in deck.entries
+        for each in filter(None, map(deck.find, typed))
         if packed(each.label) not in (asked if each.rows is None else parsed) and stand_in.find(each.label)
     ]
     if not late:
@@ -75,6 +83,10 @@ def check(command: list[str], deck: Deck, files: Mapping[str, Path | str], chose
         raise InputError(f"SIESTA would stop at this: {error}")
     if unknown := {label: close for label, close in unknown.items() if packed(label) in doubted}:
         raise InputError(refusals.never_read(unknown))
+
+
+def _has_begun(output: str) -> bool:
+    return bool(quantities.scf_rows(output)) or quantities.is_harris(output)
 
 
 def unknown_options(

@@ -18,9 +18,10 @@ MAX_BYTES, MAX_DEPTH, MAX_READS = 32 * 2**20, 20, 2000
 A_FILE = "%include"
 """Stands for a label in `Loaded.placeholders`, where the placeholder is in the name of an included file."""
 _NAME = r"[A-Za-z_][\w.-]*"
-# The first four can only be placeholders. The others are left alone unless a key has their name.
+# The first four can only be placeholders (but $K$ names a k-point).
+# The others are left alone unless a key has their name.
 _PLACEHOLDER = re.compile(
-    rf"\$\{{({_NAME})\}}|\{{\{{ *({_NAME}) *\}}\}}|@({_NAME})@|\$([A-Za-z_]\w*)|\{{({_NAME})\}}|%({_NAME})%|"
+    rf"\$\{{({_NAME})\}}|\{{\{{ *({_NAME}) *\}}\}}|@({_NAME})@|\$([A-Za-z_]\w*+)(?!\$)|\{{({_NAME})\}}|%({_NAME})%|"
     rf"__({_NAME}?)__"
 )
 _VALUE = re.compile(r"[\w .+*/^\[\]-]{1,100}", re.ASCII)
@@ -120,6 +121,13 @@ class Loaded:
         """With every value in its place."""
         refuse_repeats(self.options)
         return self.written.overridden({key: self._option(key, value) for key, value in self.options.items()})
+
+    def idle_keys(self) -> list[str]:
+        """The keys whose placeholders all stand in entries that SIESTA passes over for another of the same name."""
+        heeded = [self.written.find(entry.label) for entry in self.written.entries]
+        filling = [key for key, labels in self.placeholders.items() if A_FILE not in labels]
+        others = {key: Loaded(self.main, self._locate, {**self._values, key: "other"}).written for key in filling}
+        return [key for key, deck in others.items() if [deck.find(each.label) for each in deck.entries] == heeded]
 
     def _open(self, name: str, within: tuple[str, ...]) -> Path | None:
         self._reads += 1

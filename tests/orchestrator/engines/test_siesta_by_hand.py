@@ -70,14 +70,14 @@ def test_an_input_gives_what_it_gives_by_hand(tmp_path, kind):
 
 
 def test_bands_dos_and_extxyz_of_a_crystal(tmp_path):
-    lines = block("BandLines", r"1 0. 0. 0. \Gamma", "4 0.333333 0.333333 0. K")
+    lines = block("BandLines", r"1 0. 0. 0. \Gamma", "4 0.333333 0.333333 0. $K$")
     spectra = "BandLinesScale ReciprocalLatticeVectors\n" + block("ProjectedDensityOfStates", "-30. 20. 0.3 400 eV")
     calculation = point(write(tmp_path / "own", BN.replace("0.333333 0.666667", "0.34 0.666667") + lines + spectra))
     calculation.check(Site())
     result, _ = run(calculation, folder := tmp_path / "job/1")
     bands, dos = read_bands(folder), read_dos(folder)
     assert bands.energies_ev.shape == (5, 1, 8)
-    assert bands.ticks == [(0, "Gamma"), (pytest.approx(4 * np.pi / 3 / 2.5, abs=1e-4), "K")]
+    assert bands.ticks == [(0, "Gamma"), (pytest.approx(4 * np.pi / 3 / 2.5, abs=1e-4), "$K$")]
     assert bands.distances_per_angstrom[-1] == pytest.approx(bands.ticks[-1][0])
     assert np.diff(bands.energies_ev[-1, 0, 3:5])[0] == pytest.approx(result["gap_ev"], abs=0.002)
     filled = dos.energies_ev < dos.fermi_ev

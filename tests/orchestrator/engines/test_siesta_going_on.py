@@ -100,6 +100,16 @@ def test_no_density_is_shared_where_the_start_could_show(tmp_path, line):
     assert not (tmp_path / "shared").exists()
 
 
+def test_a_convergence_test_gives_what_cold_starts_give_and_a_test_of_the_mixer_starts_cold(tmp_path):
+    path, shared = write(tmp_path / "own", BN), tmp_path / "shared"
+    run(point(path, {"DM.MixingWeight": "0.3"}), tmp_path / "mixer/1", shared)
+    assert not shared.exists()
+    for grid, mesh in [("1x1x1", "50"), ("3x3x1", "80"), ("1x1x1", "80")]:
+        calculation = point(path, {"kgrid.MonkhorstPack": grid, "MeshCutoff": mesh})
+        started, cold = (run(calculation, tmp_path / f"{grid}{mesh}{bool(each)}/1", each)[0] for each in (shared, None))
+        assert started["energy_ev"] == pytest.approx(cold["energy_ev"], abs=1e-4)
+
+
 def test_a_damaged_or_foreign_density_is_passed_over(tmp_path):
     (first,) = sweep(tmp_path / "a", BN, ["2.5"], shared := tmp_path / "shared")
     (stored,) = (shared / "siesta").iterdir()

@@ -43,6 +43,13 @@ def test_options_override_in_any_spelling_and_the_settings_say_so(tmp_path):
     assert (ran["functional"], ran["mesh_cutoff_ry"], ran["spin_components"]) == ("GGA-PBE", 250, 2)
 
 
+@pytest.mark.parametrize("option", ["PAO.SoftDefault", "PAO.SplitTailNorm"])
+def test_the_basis_defaults_of_older_versions_show_in_the_settings(tmp_path, option):
+    calculation = small(hydrogen(), basis="DZP", options={option: False})
+    run(calculation, tmp_path / "1")
+    assert read_run(tmp_path / "1").settings == calculation.settings() != small(hydrogen(), basis="DZP").settings()
+
+
 def test_a_pseudopotential_of_another_functional_is_refused(tmp_path):
     with pytest.raises(InputError, match="generated with the functional LDA"):
         small(hydrogen(), options=PBE).check(Site())
