@@ -83,7 +83,7 @@ class SiestaJob(EngineJob[SiestaCalculation]):
             if self.calculation.deck.find("File.DM.Init"):
                 options["File.DM.Init"] = self.density.name
         text = self.calculation.input_text(self.controls | {"options": self.controls["options"] | options})
-        (self.folder / INPUT).write_text(text, "latin-1", "replace")
+        (self.folder / INPUT).write_text(text, "utf-8", "surrogateescape")
         return [INPUT]
 
     def _going_on(self) -> dict[str, object] | None:

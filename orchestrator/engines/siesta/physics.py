@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Literal
 
 from orchestrator.engines.calculation import Estimate
@@ -68,11 +69,17 @@ def names_kpoints(deck: Deck) -> bool:
 
 
 def kgrid(deck: Deck) -> list[int] | None:
-    """The diagonal of the Monkhorst-Pack grid, if the input has one."""
-    rows = deck.rows("kgrid.MonkhorstPack")[:3]
-    counts = [row[axis if len(row) > 2 else 0] for axis, row in enumerate(rows)]
-    counts = counts or deck.word("kgrid.MonkhorstPack").strip("[]").replace(",", " ").split()
-    return [int(real(each) or 0) for each in counts] or None
+    """The Monkhorst-Pack grid, as `grid_counts` gives it, if the input has one."""
+    rows = [[int(real(word) or 0) for word in row[:3]] for row in deck.rows("kgrid.MonkhorstPack")[:3]]
+    if rows:
+        return grid_counts(rows) if all(len(row) == 3 for row in rows) else [row[0] for row in rows]
+    return [int(count) for count in re.findall(r"\d+", deck.word("kgrid.MonkhorstPack"))] or None
+
+
+def grid_counts(rows: list[list[int]]) -> list[int]:
+    """The three counts of a diagonal k-grid, or all nine of another."""
+    counts = [count for row in rows for count in row]
+    return counts if any(count for place, count in enumerate(counts) if place % 4) else counts[::4]
 
 
 def settings(deck: Deck) -> dict[str, Any]:
@@ -105,7 +112,7 @@ def estimate(deck: Deck, hydrogens: int, heavier: int, kinds: int) -> Estimate:
     """Set-up grows with the species, grid work with the orbitals and the mesh, and diagonalising as orbitals cubed."""
     light, heavy = _ORBITALS.get(deck.word("PAO.BasisSize").upper(), (5, 13))
     orbitals, spins = light * hydrogens + heavy * heavier, spin_components(deck)
-    points = abs(math.prod(kgrid(deck) or [4 if deck.number("kgrid.Cutoff") else 1] * 2))
+    points = abs(math.prod(list(filter(None, kgrid(deck) or [16 if deck.number("kgrid.Cutoff") else 1]))[:3]))
     mesh = max(1.0, (deck.quantity("MeshCutoff", "ry", 300.0) or 100) / 100) ** 1.5
     setup = 0.22 * kinds**2 + 2.2e-3 * orbitals
     # Away from Γ the matrices are complex, but time reversal halves the points.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.engines.siesta.physics import grid_counts
 from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import KELVIN_PER_RY, packed
 
@@ -170,7 +171,7 @@ def settings(output: str) -> dict[str, Any]:
         "net_charge": stated("redata: Net charge of the system", output),
     }
     grid = re.findall(r"^siesta: k-grid: +(-?\d+) +(-?\d+) +(-?\d+) ", output, re.MULTILINE)[:3]
-    if (counts := [int(row[axis]) for axis, row in enumerate(grid)]) not in ([], [1, 1, 1]):
+    if (counts := grid_counts([list(map(int, row)) for row in grid])) not in ([], [1, 1, 1]):
         found["kpoints"] = counts
     # Both are on by default from SIESTA 5, and either moves a gap by several meV.
     if stated("vcte", output) == 0:

@@ -35,7 +35,7 @@ def _trial(
         for file, source in {**files, INPUT: deck.text()}.items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(source, str):
-                (folder / file).write_text(source, "latin-1")
+                (folder / file).write_text(source, "utf-8", "surrogateescape")
             else:
                 shutil.copyfile(source, folder / file)
         with (folder / _OUTPUT).open("wb") as output:

@@ -59,6 +59,7 @@ def packed(label: str) -> str:
 _NAMES = {name: names for names in (tuple(map(packed, each.split())) for each in _SYNONYMS) for name in names}
 
 
+@lru_cache(maxsize=10_000)
 def spellings(label: str) -> tuple[str, ...]:
     """The packed names of the option that `label` names, the strongest first."""
     return _NAMES.get(name := packed(label), (name,))
@@ -82,6 +83,7 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(split(text)[0])
 
 
+@lru_cache(maxsize=10_000)
 def real(word: str) -> float | None:
     """A number as Fortran writes it, or None."""
     return (
@@ -126,7 +128,10 @@ class Deck:
 
     def find(self, label: str) -> Entry | None:
         """The entry that SIESTA heeds for this option, under any of its names."""
-        return next((self._first[name] for name in spellings(label) if name in self._first), None)
+        for name in spellings(label):
+            if name in self._first:
+                return self._first[name]
+        return None
 
     def exactly(self, label: str) -> Deck:
         """Only the entry of this very name, for synonyms whose values differ in kind."""

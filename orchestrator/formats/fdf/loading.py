@@ -75,9 +75,9 @@ def _tidy(match: re.Match[str]) -> str:
 
 @lru_cache(maxsize=200)
 def _lines(path: Path, _stamp: tuple[int, ...]) -> tuple[str, ...]:
-    """The lines that hold something, without comments. Latin-1 gives SIESTA the same bytes again."""
+    """The lines that hold something, without comments."""
     check_file(path, MAX_BYTES)
-    text = path.read_text(encoding="latin-1").removeprefix("\xef\xbb\xbf")
+    text = path.read_text("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise InputError(f"{path}: SIESTA reads only plain text; save it as UTF-8 or ASCII")
     return tuple(line for tokens, _, line in map(split, text.split("\n")) if tokens)

@@ -58,6 +58,11 @@ def test_a_file_that_an_option_asks_for_is_gathered(tmp_path, line, name):
     assert name.removeprefix("../") in point(path).staged()
 
 
+def test_an_included_file_may_have_any_name(tmp_path):
+    path = write(tmp_path, '%include "ma géométrie.fdf"\n', **{"ma géométrie": H2})
+    assert point(path).settings()["basis"] == "SZ"
+
+
 def test_pseudopotentials_are_found_where_siesta_finds_them(tmp_path, monkeypatch):
     path, library = write(tmp_path / "own", H2), write(tmp_path / "library", "").parent
     (path.parent / "H.psf").unlink()
