@@ -68,6 +68,7 @@ def against_xargs(seeds: int) -> Row:
             assert float(log.partition("\nLoop time")[0].splitlines()[-1].split()[1]) == row["Temp"]
     outside = ours.wall - sum(row["core_seconds"] for row in rows) / 2
     note = f"{ours.wall / peer.wall:.3f} times as long; {outside:.1f} s outside the jobs"
+    note += f"; {ours.cpu - peer.cpu:.1f} s more CPU, without the database's"
     return Row(f"{len(points)} LAMMPS runs of {RUN_SECONDS} s", "s", "xargs -P2", peer.wall, ours.wall, note)
 
 

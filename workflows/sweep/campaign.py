@@ -11,9 +11,10 @@ from orchestrator.engines.calculation import Calculation
 from orchestrator.errors import InputError
 from orchestrator.host import modules
 from workflows.sweep import checks, fitting, handover, rows
-from workflows.sweep.parameters import Step, SweepParameters, parents
+from workflows.sweep.parameters import SweepParameters
 from workflows.sweep.points import Points, Structure
 from workflows.sweep.recipes import Recipe, StepReader, Values
+from workflows.sweep.step import Step, parents
 from workflows.sweep.values import shown
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
 from workflows.sweep.handover import calculation
-from workflows.sweep.parameters import FINAL
 from workflows.sweep.recipes import Link, Recipe, engine_class
+from workflows.sweep.step import FINAL
 
 
 def links(recipe: Recipe) -> Iterator[tuple[Recipe, Link]]:

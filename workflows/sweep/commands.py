@@ -34,7 +34,7 @@ def sweep(
     from orchestrator.lifecycle.campaign_file import from_spec
     from orchestrator.validation import parse_yaml
     from workflows.sweep import own_file
-    from workflows.sweep.parameters import engine_of, name_of
+    from workflows.sweep.step import engine_of, name_of
 
     workspace = Workspace.find()
     root, name = workspace.root, name_of(file.name) if name is None else name

@@ -15,8 +15,8 @@ from analysis import series, trajectory
 from orchestrator.campaign import Run
 from orchestrator.errors import InputError
 from orchestrator.host import modules
-from workflows.sweep.parameters import Msd, Rdf, Step
 from workflows.sweep.recipes import named
+from workflows.sweep.step import Msd, Rdf, Step
 
 if TYPE_CHECKING:
     from orchestrator.engines.lammps import ScriptRun

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from analysis.plots import label, panels
 from workflows.sweep import rows
-from workflows.sweep.parameters import Step, lineage
+from workflows.sweep.step import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
 
 if TYPE_CHECKING:

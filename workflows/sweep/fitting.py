@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import InputError, WorkError
 from workflows.sweep import rows
-from workflows.sweep.parameters import Fit, Step, lineage
+from workflows.sweep.parameters import Fit
+from workflows.sweep.step import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
 
 if TYPE_CHECKING:

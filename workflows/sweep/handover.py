@@ -15,8 +15,8 @@ from orchestrator.engines.calculation import Calculation
 from orchestrator.engines.command import Command, split
 from orchestrator.errors import InputError
 from orchestrator.host.files import stamp
-from workflows.sweep.parameters import FINAL
 from workflows.sweep.recipes import Link, Recipe, engine_class
+from workflows.sweep.step import FINAL
 
 if TYPE_CHECKING:
     from ase import Atoms

@@ -15,7 +15,7 @@ from orchestrator.engines.command import STRUCTURE, inputs, split
 from orchestrator.errors import InputError
 from orchestrator.host.files import files_in
 from orchestrator.host.site import Site
-from workflows.sweep.parameters import Step
+from workflows.sweep.step import Step
 
 Values = Mapping[str, str]
 MAX_FILES = 10_000

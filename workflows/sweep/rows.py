@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.dataset import Sample
-    from workflows.sweep.parameters import Step
+    from workflows.sweep.step import Step
 
 STRUCTURE = "structure"
 """The field of a row that names its structure."""
