@@ -49,7 +49,7 @@ def test_relax_then_bands(lab):
     relax, bands = sorted(lab.json("results", "hbn"), key=lambda row: row["role"], reverse=True)
     assert bands["parents"] == [relax["job_id"]]
     assert bands["energy_ev"] == pytest.approx(relax["energy_ev"], abs=1e-3)
-    assert bands["gap_ev"] == pytest.approx(4.6, abs=0.05)
+    assert bands["gap_ev"] == pytest.approx(4.55, abs=0.01)
     assert [caption.split(",")[0] for caption in captions(lab, "hbn")] == [
         "bands: the density of states",
         "bands: the bands",

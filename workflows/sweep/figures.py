@@ -84,6 +84,7 @@ def _grid(count: int) -> tuple[Figure, list[Axes]]:
         each.tick_params(labelsize=8)
         each.locator_params(nbins=4)
         each.ticklabel_format(useOffset=False)
+        each.yaxis.offsetText.set_fontsize(7)
     return figure, axes
 
 
@@ -120,7 +121,7 @@ def _against(step: _Step, key: str, others: Sequence[str], names: Sequence[str])
             _draw_line(each, x[chosen], y[chosen], errors[chosen], _title(held), joined)
         if 0 < len(words) <= _MAX_NAMED_TICKS:
             each.set_xticks(range(len(words)), [_literal(word)[-14:] for word in words], rotation=25, fontsize=7)
-        each.set_title(_literal(name), fontsize=10, y=1.02)
+        each.set_title(_literal(name), fontsize=10, y=1.07)
         each.set_xlabel(_literal(f"{key} ({numbers[1]})" if numbers and numbers[1] else key), fontsize=9)
     if apart and others:
         handles, texts = axes[0].get_legend_handles_labels()
