@@ -36,7 +36,10 @@ class Follower:
         self.frames, self.cells = 0, np.zeros((3, 3))
 
     def blocks(self, snapshots: Iterable[Snapshot]) -> Iterator[Array]:
-        """(frames, 2 x atoms, 3) along the sheet's axes: as seen from its frame, then without any rigid motion."""
+        """(frames, atoms, 3) along the sheet's axes.
+
+        Unless it is plainly clamped, every atom is there twice: as its frame sees it, then without any rigid motion.
+        """
         block, previous = [], self.start
         for snapshot in snapshots:
             positions = nearest_images(snapshot.positions[self.sheet.atoms], previous, snapshot.cell, snapshot.periodic)
@@ -70,6 +73,8 @@ class Follower:
 
     def _without_drift(self, block: Array) -> Array:
         block, start = block @ self.sheet.axes.T, self.start @ self.sheet.axes.T
+        if self.sheet.clamped:
+            return block
         # An atom that has come off must not pull the centre with it.
         own, now = (each - each.mean(axis=-2, keepdims=True) for each in (start, block))
         radii = [np.sqrt(np.einsum("...i,...i", each, each)) for each in (own, now)]

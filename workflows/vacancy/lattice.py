@@ -37,6 +37,8 @@ class Lattice:
     axes: Array
     """(3, 3): two directions in its plane, then its normal. They are the dump's own if it lies along them."""
     vibrates: bool
+    clamped: bool
+    """Whether part of it vibrates while a frame stays where it is."""
     carriers: NDArray[np.bool_]
     """Which of its atoms are a rigid frame that is itself on the move."""
 
@@ -102,7 +104,9 @@ def _as_sheet(members: NDArray[np.bool_], bonds: Pairs, frames: Sequence[Snapsho
         flexes[bonds.first[np.abs(rises[bonds.second] - rises[bonds.first]) > _STILL]] = True
     carriers = ~flexes[atoms] & (np.abs(rises[atoms]) > _STILL)
     carriers &= carriers.sum() >= MIN_ATOMS
-    return Lattice(atoms, np.searchsorted(atoms, [bonds.first, bonds.second]), axes, bool(flexes.any()), carriers)
+    vibrates = bool(flexes.any())
+    clamped = vibrates and not carriers.any() and bool((~flexes[atoms]).sum() >= MIN_ATOMS)
+    return Lattice(atoms, np.searchsorted(atoms, [bonds.first, bonds.second]), axes, vibrates, clamped, carriers)
 
 
 def _choose(sheets: list[Lattice], frame: Snapshot, number: int | None) -> Lattice:

@@ -136,8 +136,10 @@ def _recording(both: dict[str, Array], follower: Follower, first: Snapshot) -> R
             f"{follower.frames} frames over {picoseconds:g} ps are too few to show a vibration; record 4 ps or more"
             + (hint if last.time_ps is None else "")
         )
-    view = 0 if _is_held(sheet, *both["energy"].reshape(2, -1)) else 1
-    positions, energy, step = (np.split(both[name], 2)[view] for name in ("positions", "energy", "step"))
+    view = 0 if sheet.clamped or _is_held(sheet, *both["energy"].reshape(2, -1)) else 1
+    positions, energy, step = (
+        np.split(both[name], [len(sheet.atoms)])[view] for name in ("positions", "energy", "step")
+    )
     frozen = step <= 1e-4 * np.quantile(step, 0.99)
     if (~frozen).sum() < MIN_ATOMS:
         raise ValueError("the atoms do not move out of the plane")
