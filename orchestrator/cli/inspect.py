@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections import deque
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,10 @@ def _log(path: Path) -> dict[str, Any]:
     from orchestrator.engines.lammps.thermo import last_values, read_log
     from orchestrator.formats.compressed import open_bytes
 
-    tables = read_log(path)
-    with open_bytes(path) as file:
-        ending = b"".join(deque(file, 20)).decode(errors="replace")
+    with open_bytes(path) as file, tempfile.NamedTemporaryFile() as unpacked:
+        shutil.copyfileobj(file, unpacked)
+        unpacked.seek(max(0, unpacked.tell() - 4096))
+        tables, ending = read_log(Path(unpacked.name)), unpacked.read().decode(errors="replace")
     runs = [{"rows": len(next(iter(table.values()))), "columns": list(table)} for table in tables]
     described = {"kind": "log", "runs": runs, "last": last_values(tables)}
     return described | {"finished": "Total wall time" in ending, "error": error_line(ending)}

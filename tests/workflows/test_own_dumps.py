@@ -238,6 +238,7 @@ def test_memory_does_not_grow_with_the_frames(free, tmp_path):
 
 
 def test_inspect_shows_a_logs_runs(free):
-    described = json.loads(hexworks("inspect", "log.lammps", "--json", cwd=free).stdout)
+    (free / "log.xz").write_bytes(lzma.compress((free / "log.lammps").read_bytes()))
+    described = json.loads(hexworks("inspect", "log.xz", "--json", cwd=free).stdout)
     assert (described["kind"], described["finished"], len(described["runs"])) == ("log", True, 2)
     assert described["last"]["Step"] == 2000

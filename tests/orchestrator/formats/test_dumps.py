@@ -1,4 +1,5 @@
 import gzip
+import subprocess
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.formats.dumps import Dump
 from tests.dumps import dump_text
+from tests.support import BIN
 
 BOX, TILTED = np.diag([10, 12, 8]), [[10, 0, 0], [-3, 12, 0], [1, 2, 8]]
 FRAMES = np.random.default_rng(0).uniform(0, 8, (7, 3)) * [1, 1, 0] + np.random.default_rng(1).normal(0, 0.2, (5, 7, 3))
@@ -62,3 +64,27 @@ def test_what_cannot_be_read_is_refused_with_the_reason(tmp_path, text, reason):
     (tmp_path / "a").write_text(text)
     with pytest.raises(InputError, match=reason):
         read(tmp_path / "a")
+
+
+@pytest.mark.parametrize("general", ["no", "yes"])
+def test_lammps_gives_the_same_tilted_box_and_times_in_text_and_binary(tmp_path, general):
+    dumps = "".join(
+        f"dump {name} all custom 5 a.{name} id type x y z\ndump_modify {name} time yes units yes "
+        f"triclinic/general {general}\n"
+        for name in ("txt", "bin")
+    )
+    script = f"""units real
+        lattice custom 5 a1 1 0.2 0.1 a2 -0.3 1 0 a3 0.1 0.2 1 basis 0.2 0.2 0.2 triclinic/general
+        create_box 1 NULL 1 3 0 2 0 2
+        create_atoms 1 box
+        mass 1 12
+        velocity all create 300 1
+        fix 1 all nve
+        {dumps}dump c all dcd 5 a.dcd
+        run 10"""
+    subprocess.run([BIN / "lmp", "-screen", "none"], input=script, text=True, cwd=tmp_path, check=True)
+    text, binary, dcd = (list(Dump(tmp_path / f"a.{name}").snapshots())[-1] for name in ("txt", "bin", "dcd"))
+    assert (text.time_ps, binary.time_ps, dcd.step) == (0.01, 0.01, 10)
+    assert np.linalg.det(text.cell) == pytest.approx(np.linalg.det(dcd.cell), rel=1e-4)
+    for name in ("cell", "origin", "positions"):
+        np.testing.assert_allclose(getattr(binary, name), getattr(text, name), atol=1e-3)
