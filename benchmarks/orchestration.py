@@ -67,7 +67,7 @@ def skip_ahead(store: Store, left: int) -> None:
 def reduce_memory(place: Workspace, store: Store) -> float:
     """Peak MB of one Reduce, with every job of the campaign waiting to be reduced."""
     store.db.jobs.update_many({}, {"$set": {**_DONE, "marks": ["selftest:features"]}})
-    store.queue.withdraw("selftest")
+    store.queue.withdraw("selftest", before=store.queue.new_ids(1).start)
     while not store.db.fireworks.find_one({"name": "selftest Reduce", "state": "READY"}):
         time.sleep(0.5)
     return one_rocket(place).megabytes

@@ -76,8 +76,7 @@ class Dataset:
             for job_id, place, key in batch:
                 try:
                     job, features = jobs[job_id], next(each for each in entries[job_id] if each.key == key)
-                    member, result = job["member"][name], job["result"]
-                    use = member["uses"][place]
+                    use, result = job["member"][name]["uses"][place], job["result"]
                 except (LookupError, StopIteration):
                     raise WorkError(f"{name} has changed while its samples were being read; read them again") from None
                 yield Sample(
@@ -89,7 +88,7 @@ class Dataset:
                     decode(features.values),
                     job["core_seconds"],
                     self._workspace.root / folder if (folder := job.get("folder")) else None,
-                    member["parents"],
+                    use.get("parents", ()),
                 )
 
     def parallel_map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -5,12 +5,14 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from orchestrator.api import CampaignResults
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.server import Server
@@ -34,6 +36,63 @@ TINY_GAP = {
     "dft": {"basis": "sz", "mesh_cutoff_ry": 40, "vacuum": 6},
     "networks": {"starts": 2, "hidden": [5], "max_epochs": 50},
 }
+TOY = """
+import os, signal, time
+from pathlib import Path
+import numpy as np
+from orchestrator.campaign import Campaign, Job
+from orchestrator.engines.wait import Wait
+from orchestrator.models import Model
+from workflows.selftest import SelftestParameters
+
+HERE = Path(__file__).parent
+
+
+def once(name):
+    first = not (HERE / name).exists()
+    (HERE / name).touch()
+    return first
+
+
+class Writes(Wait):
+    bulk_files = ("*.dump",)
+
+    def run(self, attempt):
+        attempt.folder.mkdir(parents=True)
+        (attempt.folder / "big.dump").write_text(f"{self.result['value']:<10000}")
+        return super().run(attempt)
+
+
+class Parameters(SelftestParameters):
+    scale: float = 1.0
+
+
+class Toy(Campaign):
+    parameter_type = Parameters
+    features_on_ranks = False
+
+    def jobs(self):
+        p = self.parameters
+        return [Job({"index": i, "seed": p.seed, "scale": p.scale, "seconds": p.seconds}) for i in range(p.jobs)]
+
+    @staticmethod
+    def calculation(inputs):
+        return Wait(inputs["seconds"], {"value": 1.0 * inputs["index"]}, [inputs["seed"], inputs["index"]])
+
+    def train(self, data):
+        values = [sample.features["value"] for sample in data.samples()]
+        return [Model("mean", f"the mean of {len(values)} is {np.mean(values):g}", arrays={"values": np.array(values)})]
+
+"""
+WITH_FILES = """
+@staticmethod
+def calculation(inputs):
+    return Writes(inputs["seconds"], {"value": 1.0 * inputs["index"]}, [inputs["seed"], inputs["index"]])
+
+@staticmethod
+def features(run):
+    return {"value": 2 * float((run.folder / "big.dump").read_text())}
+"""
 
 
 def sets(**parameters):
@@ -77,14 +136,39 @@ class Lab:
     def json(self, *arguments):
         return json.loads(self(*arguments).stdout)
 
-    def write(self, template, **parameters):
+    def write(self, template, file="workflows/mine.yaml", kind=None, /, **parameters):
         """A campaign file for stock lpad, which has no --set."""
         from orchestrator.validation import read_yaml
 
         content = read_yaml(self.root / template)
         content["spec"]["parameters"].update(parameters)
-        (self.root / "workflows/mine.yaml").write_text(json.dumps(content))
-        return "workflows/mine.yaml"
+        content["spec"]["kind"] = kind or content["spec"]["kind"]
+        (self.root / file).write_text(json.dumps(content))
+        return file
+
+    def campaign(self, source, name="toy", folder="workflows", **parameters):
+        """A campaign in one file, whose class has `source` for the end of its body. Returns its campaign file."""
+        (self.root / folder).mkdir(exist_ok=True)
+        (self.root / folder / "toy.py").write_text(TOY + textwrap.indent(textwrap.dedent(source), "    "))
+        return self.write(SELFTEST, f"{folder}/{name}.yaml", "toy.py", name=name, seconds=0, **parameters)
+
+    def edit(self, old, new, file="workflows/toy.py"):
+        text = (self.root / file).read_text()
+        assert old in text
+        (self.root / file).write_text(text.replace(old, new))
+
+    def view(self, name="toy"):
+        return CampaignResults(Workspace(self.root), self.store, name)
+
+    def status(self, name="toy"):
+        return self.view(name).status()
+
+    def rows(self, name="toy"):
+        return list(self.view(name).results())
+
+    def attempts(self):
+        """Changes whenever an engine runs."""
+        return {job["_id"]: job["attempt"] for job in self.db.jobs.find({"state": "done"})}
 
     def spawn(self, *command, **options):
         with (self.root / "spawned.log").open("ab") as log:

@@ -31,6 +31,13 @@ def neighbourhoods(flake: Skeleton) -> dict[str, float]:
     return fractions | {name: count / flake.size for name, count in sorted(counts.items())}
 
 
+def bond_spectrum(flake: Skeleton) -> NDArray[np.float64]:
+    """The eigenvalues of the bond network with its elements, which no rotation, reordering or relaxation moves."""
+    matrix = np.diag(flake.species * 0.37)
+    matrix[np.arange(flake.size)[:, None], flake.neighbours] = 1
+    return np.asarray(np.linalg.eigvalsh(matrix, UPLO="U"), dtype=float)
+
+
 def table(rows: Sequence[Mapping[str, float]], columns: Sequence[str]) -> NDArray[np.float64]:
     """Neighbourhoods as a matrix (flakes, columns)."""
     return np.array([[row.get(column, 0.0) for column in columns] for row in rows]).reshape(-1, len(columns))

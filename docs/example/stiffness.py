@@ -30,7 +30,6 @@ class StiffnessParameters(Parameters):
 
 class Stiffness(Campaign[StiffnessParameters]):
     parameter_type = StiffnessParameters
-    engine = Lammps
 
     def jobs(self) -> Iterator[Job]:
         """Each job is seeded by its index, so that more sheets only add jobs."""

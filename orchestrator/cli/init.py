@@ -9,9 +9,8 @@ def init(directory: Path) -> None:
     template = Path(__file__).parents[1] / "template"
     files = {path.relative_to(template): path for path in template.rglob("*") if path.is_file()}
     for point in entry_points(group="hexworks.files"):
-        package = Path(point.load().__file__).parent
-        shipped = [*package.rglob("*.yaml"), *package.glob("examples/*")]
-        files |= {"workflows" / path.relative_to(package): path for path in shipped}
+        module = point.load()
+        files |= {Path("workflows", name): Path(module.__file__).parent / name for name in module.FILES}
     for name, source in files.items():
         if not (target := directory / name).exists():
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -56,7 +56,7 @@ class Site(Strict):
     max_corrections: int = Field(5, ge=0)
     """How many corrections custodian may make to one job."""
     stall_seconds: float = Field(1800, gt=0)
-    """How long an engine may write nothing before it is restarted."""
+    """How long an engine, a step or an MPI rank may make no progress before it is started again."""
     min_free_gb: float = Field(1, ge=0)
     """Jobs wait while the disk of runs/ has less room than this."""
     idle_seconds: float = Field(180, ge=0)

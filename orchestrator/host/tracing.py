@@ -156,10 +156,9 @@ class Trace:
 
     def _import(self, source: _Source, alias: str, target: Imported, attribute: str | None) -> None:
         module, name = target
-        if modules.is_users(source.name):
+        if modules.is_users(source.name) and self._is_new(source.name, alias, target):
             modules.refuse_shadowed(module)
-            if self._is_new(source.name, alias, target):
-                self._texts[source.name].append((0, f"{alias} = {module} {name}"))
+            self._texts[source.name].append((0, f"{alias} = {module} {name}"))
         if name:
             self.name(module, name, attribute)
         else:

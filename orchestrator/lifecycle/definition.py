@@ -49,13 +49,15 @@ def check(loaded: Loaded) -> str:
     """Raise InputError unless the campaign can run here. Returns the digest of its first jobs."""
     campaign, site = loaded.campaign, loaded.workspace.site
     mpi_launcher(site, ["localhost"])
-    if campaign.parameters.load:
-        archive.read(campaign.parameters.load)
+    records = archive.known_results(campaign)
     files, identify = StoredFiles(loaded.workspace, writing=False), Identifier(site)
     jobs = iter(listed := Listed(campaign.jobs(), files))
     calculations = [campaign.calculation(files.resolve(job.inputs)) for job in islice(jobs, JOBS_CHECKED)]
-    for calculation in calculations:
-        identify(calculation)
+    identities = [identify(calculation) for calculation in calculations]
+    if campaign.parameters.use_published and not campaign.published:
+        raise InputError(f"use_published: no results ship with a {loaded.kind} campaign")
+    if records and identities:
+        archive.check_fit(records, [identity.provenance for identity in identities])
     for calculation in calculations[:1]:
         calculation.check(site)
     for _ in jobs:

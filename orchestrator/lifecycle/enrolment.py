@@ -19,14 +19,14 @@ from orchestrator.store.documents import CampaignDocument, JobDocument, Mark, Me
 BATCH = 2000
 
 
-def new_job(job: str, kind: str, name: str, revision: int | None, use: Use, parent: str | None = None) -> JobDocument:
+def new_job(job: str, kind: str, name: str, revision: int | None, use: Use) -> JobDocument:
     """A waiting job with one use. The caller adds what describes its calculation."""
     member = Membership(
         revision=revision,
         role=use["role"],
         round=use["round"],
         uses=[use],
-        parents=[parent] if parent else [],
+        parents=use.get("parents", []),
         stamp=token(),
     )
     blank = {"_id": job, "format": FORMAT, "kind": kind, "campaigns": [name], "member": {name: member}}
@@ -45,13 +45,13 @@ class Enrolment:
         archived = {records[0].get("kind", self._family) for records in self._records.values()}
         self._families = [self._family, *sorted({*families, *archived} - {self._family})]
 
-    def add(self, uses: Sequence[tuple[Use, str | None]]) -> list[JobDocument]:
-        """Store a job for each use, whose inputs are as the database holds them, with its parent."""
+    def add(self, uses: Sequence[Use]) -> list[JobDocument]:
+        """Store a job for each use, whose inputs are as the database holds them."""
         name, store, jobs, identities = self._campaign["_id"], self._store, [], []
-        for use, parent in uses:
+        for use in uses:
             calculation = self._loaded.campaign.calculation(self._files.resolve(use["inputs"]))
             identities.append(identity := self._identify(calculation))
-            job = new_job("", self._family, name, self._campaign["revision"], use, parent)
+            job = new_job("", self._family, name, self._campaign["revision"], use)
             estimate = calculation.estimate()
             job["engine"], job["settings"] = calculation.engine, calculation.settings()
             job["estimate_seconds"], job["checkpoint_seconds"] = estimate.core_seconds, estimate.checkpoint_seconds

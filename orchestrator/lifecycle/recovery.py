@@ -122,7 +122,8 @@ class _Sweep:
         for worker in store.workers.holding([*in_hand, *(job["fw_id"] for job in jobs)]):
             holders[worker["fw_id"]].append(worker)
         for ticket in in_hand.values():
-            workers = holders[ticket.fw_id]
+            # One that is only reserved has no worker yet, whoever had it before.
+            workers = holders[ticket.fw_id] if ticket.state == "RUNNING" else []
             if self.is_abandoned(ticket, workers):
                 last_seen = max((worker["beat"] for worker in workers), default=None)
                 release(store, site, ticket, _LOST if workers else None, last_seen)

@@ -20,6 +20,14 @@ _RUNNING = {"state": "running", "paused": False, "message": "", "step": None, "l
 _UNPLANNED = {"round": 0, "phase": "plan", "next_reduce": 0.0, "models": None, "untrained": False}
 
 
+def _withdrawing(store: Store, campaign: CampaignDocument, changes: Mapping[str, Any]) -> Changed:
+    """Make the changes, end any step, and take back the Fireworks that were queued before."""
+    newest = store.queue.new_ids(1).start
+    if changed := store.campaigns.update(campaign, {**changes, "step": None}):
+        store.queue.withdraw(campaign["_id"], before=newest)
+    return changed
+
+
 def create(store: Store, name: str, definition: Mapping[str, Any], only_ingests: bool = False) -> CampaignDocument:
     """Make a campaign, unless there is one of that name. One that only holds ingested runs has nothing to do."""
     first = {"_id": name, "format": FORMAT, "version": 1, "redo": 0, "created_at": now(), "started_at": now()}
@@ -33,7 +41,7 @@ def revise(store: Store, campaign: CampaignDocument, definition: Mapping[str, An
     is_planned = campaign["phase"] != "plan" or campaign["round"] > 0
     carry = campaign["revision"] if same_jobs and is_planned else None
     changes = {**_RUNNING, **_UNPLANNED, "revision": campaign["revision"] + 1, "carry": carry, "started_at": now()}
-    if revised := store.campaigns.update(campaign, {**changes, **definition}):
+    if revised := _withdrawing(store, campaign, {**changes, **definition}):
         store.queue.archive_failed(campaign["_id"])
     return revised
 
@@ -68,21 +76,14 @@ def note_failure(store: Store, campaign: CampaignDocument, streak: Mapping[str, 
     return store.campaigns.update(campaign, {"streak": streak})
 
 
-def _halt(store: Store, campaign: CampaignDocument, changes: Mapping[str, Any]) -> Changed:
-    """Its running jobs stop at their workers' next heartbeat."""
-    if halted := store.campaigns.update(campaign, {**changes, "step": None}):
-        store.queue.withdraw(campaign["_id"], before=store.queue.new_ids(1).start)
-    return halted
-
-
 def cancel(store: Store, campaign: CampaignDocument) -> Changed:
-    """Stop a campaign at its user's wish."""
-    return _halt(store, campaign, {"state": "cancelled", "paused": False, "message": ""})
+    """Stop a campaign at its user's wish. Its running jobs stop at their workers' next heartbeat."""
+    return _withdrawing(store, campaign, {"state": "cancelled", "paused": False, "message": ""})
 
 
 def pause(store: Store, campaign: CampaignDocument, reason: str) -> Changed:
     """Stop a campaign until its user has decided what to do."""
-    return _halt(store, campaign, {"state": "failed", "paused": True, "message": f"paused, because {reason}"})
+    return _withdrawing(store, campaign, {"state": "failed", "paused": True, "message": f"paused, because {reason}"})
 
 
 def open_step(store: Store, campaign: CampaignDocument, name: StepName, fw_id: int) -> Changed:
@@ -118,8 +119,9 @@ def lose_step(store: Store, campaign: CampaignDocument, loss: str | None, max_at
 
 def fail_step(store: Store, campaign: CampaignDocument, message: str, paused: bool = False) -> Changed:
     """The step cannot be done until the user has mended something, or with `paused` has decided something."""
+    newest = store.queue.new_ids(1).start
     if failed := _close_step(store, campaign, {"state": "failed", "paused": paused, "message": message}):
-        store.queue.withdraw(campaign["_id"], before=store.queue.new_ids(1).start)
+        store.queue.withdraw(campaign["_id"], before=newest)
     return failed
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import gzip
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ from typing import Any
 from orchestrator import FORMAT
 from orchestrator.campaign import Campaign
 from orchestrator.errors import InputError
-from orchestrator.host.files import replacing
+from orchestrator.host.files import replacing, stamp
 from orchestrator.host.stored import references
 from orchestrator.store import Store
 from orchestrator.store.base import batches, from_json, now, to_json
 from orchestrator.store.derived import Entry
-from orchestrator.store.documents import CampaignDocument, JobDocument, Made
+from orchestrator.store.documents import CampaignDocument, JobDocument, Made, Provenance
 from orchestrator.validation import check_file
 
 MAX_BYTES = 2**30
@@ -90,7 +91,13 @@ def _finished(store: Store, campaign: CampaignDocument) -> Iterator[Record]:
 
 
 def read(path: Path) -> dict[str, list[Record]]:
-    """The archive's records by job id."""
+    """The archive's records by job id. A chain asks for them after every job."""
+    check_file(path, MAX_BYTES)
+    return _read(path, stamp(path))
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, _stamp: object) -> dict[str, list[Record]]:
     found: dict[str, list[Record]] = {}
     for record in _records(path):
         found.setdefault(record["job_id"], []).append(record)
@@ -119,6 +126,24 @@ def known_results(campaign: Campaign[Any]) -> dict[str, list[Record]]:
     """What the campaign's parameters say to load."""
     paths = [campaign.published if campaign.parameters.use_published else None, campaign.parameters.load]
     return {key: records for path in paths if path for key, records in read(path).items()}
+
+
+def check_fit(records: Mapping[str, Sequence[Record]], wanted: Sequence[Provenance]) -> None:
+    """Raise InputError if no record can match, because none was made with this site's engine and potential."""
+    made = [first["provenance"] for first, *_ in records.values() if "provenance" in first]
+    versions = {each["engine_version"] for each in made}
+    pairs = {(each["engine_version"], each["potential_hash"]) for each in made}
+    if made and not any((each["engine_version"], each["potential_hash"]) in pairs for each in wanted):
+        here = wanted[0]["engine_version"]
+        why = (
+            "another potential"
+            if here in versions
+            else f"version {', '.join(sorted(versions))}, and this site has {here}"
+        )
+        raise InputError(
+            f"nothing can be loaded: the saved results were made with {why}. Use the same in "
+            "fw_config/my_fworker.yaml, or leave out `use_published` and `load` to compute every job"
+        )
 
 
 def apply(job: JobDocument, record: Record) -> None:

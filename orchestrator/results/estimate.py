@@ -34,13 +34,16 @@ def estimate(
     workspace: Workspace, kind: str, campaign: Campaign[Any], store: Store | None, cores: int
 ) -> dict[str, Any]:
     """The whole campaign, with all its rounds. Finished jobs that it would reuse are counted too."""
-    timed, pace = store.jobs.pace(kind) if store else (0, 1.0)
+    paces: dict[str, tuple[int, float]] = {}
     jobs, seconds, longest, disk = 0, 0.0, 0.0, 0.0
     needs: dict[str, float] = {}
     for job in chain(campaign.jobs(), campaign.later_jobs()):
         calculation = campaign.calculation(job.inputs)
-        guess = calculation.estimate()
-        needs[calculation.engine] = max(needs.get(calculation.engine, 0), guess.checkpoint_seconds)
+        guess, engine = calculation.estimate(), calculation.engine
+        if engine not in paces:
+            paces[engine] = store.jobs.pace(kind, engine) if store else (0, 1.0)
+        pace = paces[engine][1]
+        needs[engine] = max(needs.get(engine, 0), guess.checkpoint_seconds)
         jobs, seconds, longest = jobs + 1, seconds + pace * guess.core_seconds, max(longest, pace * guess.core_seconds)
         kept = guess.trajectory_bytes if campaign.parameters.keep_trajectories else 0
         disk += guess.disk_bytes + kept + _DOCUMENT_BYTES
@@ -50,7 +53,7 @@ def estimate(
         "disk_gb": disk / 1e9,
         "cores": cores,
         "wall_hours": max(seconds / cores, longest) / 3600,
-        "timed_jobs": timed,
-        "guess": not timed,
+        "timed_jobs": sum(timed for timed, _ in paces.values()),
+        "guess": not all(timed for timed, _ in paces.values()),
         "too_long": next(filter(None, (too_long(workspace, *each) for each in needs.items())), None),
     }

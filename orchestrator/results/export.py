@@ -26,8 +26,6 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _shown(row: Row) -> Row:
-    if not row["parents"]:
-        del row["parents"]
     return {
         key: value if type(value) in SCALARS else decode(named(value)) for key, value in row.items() if key[:1] != "_"
     }

@@ -38,9 +38,12 @@ def describe(workspace: Workspace, store: Store, campaign: CampaignDocument) -> 
 
     jobs = {state: int(total("jobs", state)) for state in _STATES}
     left = None
-    timed, pace = store.jobs.pace(campaign["kind"]) if campaign["state"] == "running" and jobs["running"] else (0, 1.0)
+    running = (
+        [job for job in store.jobs.running() if name in job["campaigns"]] if campaign["state"] == "running" else []
+    )
+    timed, pace = store.jobs.pace(campaign["kind"], running[0]["engine"]) if running else (0, 1.0)
     if timed:
-        cores = sum(job["provenance"].get("ranks", 1) for job in store.jobs.running() if name in job["campaigns"])
+        cores = sum(job["provenance"].get("ranks", 1) for job in running)
         left = pace * (total("estimate_seconds", "waiting") + total("estimate_seconds", "running") / 2) / max(1, cores)
     notes = [campaign["message"], outdated(workspace, campaign)]
     if campaign["untrained"]:

@@ -49,8 +49,8 @@ def follow(
     return failed
 
 
-def _children(finding: Finding, name: str) -> list[tuple[Use, str]]:
-    children = []
+def _children(finding: Finding, name: str) -> list[Use]:
+    children: list[Use] = []
     for place, parent in enumerate(finding.job["member"][name]["uses"]):
         for index, job in enumerate(decode(finding.entries[place].values)["jobs"]):
             if parent["order"].count(".") >= MAX_DEPTH:
@@ -58,7 +58,8 @@ def _children(finding: Finding, name: str) -> list[tuple[Use, str]]:
             use = Use(
                 role=job["role"], round=parent["round"], order=f"{parent['order']}.{index:07d}", inputs=job["inputs"]
             )
-            children.append((use, finding.job["_id"]))
+            use["parents"] = [finding.job["_id"]]
+            children.append(use)
     return children
 
 

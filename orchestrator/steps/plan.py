@@ -39,7 +39,7 @@ def plan(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
             store.members.carry(name, None, None)  # The ingested runs.
     if revision > 1:
         store.members.drop(name, revision)
-    store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else None)
+    store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else 0)
     held = store.queue.of_jobs(name, *HELD)
     waiting = (job for job in store.jobs.waiting(name) if job["_id"] not in held)
     for batch in batches(waiting, BATCH * campaign["parameters"]["bundle"]):
@@ -65,7 +65,7 @@ def _add(worker: Worker, campaign: CampaignDocument, loaded: Loaded, jobs: Itera
     for batch in batches(enumerate(listed), BATCH):
         _check_still_wanted(store, campaign)
         uses = [Use(role=job.role, round=campaign["round"], order=f"{n:07d}", inputs=job.inputs) for n, job in batch]
-        enrolment.add([(use, None) for use in uses])
+        enrolment.add(uses)
     _check_still_wanted(store, campaign)
     return listed.digest()
 

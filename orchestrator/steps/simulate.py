@@ -20,7 +20,7 @@ _gate_checked: dict[str, float] = {}
 
 
 def simulate(worker: Worker, spec: Mapping[str, Any]) -> list[JobDocument]:
-    """Run the Firework's jobs, and return them as they are left. Raises InputError if this machine cannot."""
+    """Run the Firework's jobs, and return those that have ended. Raises InputError if this machine cannot."""
     store, name = worker.store, spec["campaign_name"]
     if not worker.is_first_launch:
         _obey_rerun(worker, spec)
@@ -28,18 +28,20 @@ def simulate(worker: Worker, spec: Mapping[str, Any]) -> list[JobDocument]:
         worker.check_fit()
     ended: dict[str, JobDocument] = {}
     handled = _run_all(worker, spec, ended)
-    if rest := spec["jobs"][len(handled) :]:
-        store.queue.keep_jobs(spec["fw_id"], handled)
-        if worker.running_campaign(name, afresh=True):
-            same = {key: spec[key] for key in ("engine", "checkpoint_seconds")}
-            enrolment.hand_on(store, name, [{**same, "jobs": rest}], priority=1)
+    if (rest := spec["jobs"][len(handled) :]) and worker.running_campaign(name, afresh=True):
+        same = {key: spec[key] for key in ("engine", "checkpoint_seconds")}
+        enrolment.hand_on(store, name, [{**same, "jobs": rest}], priority=1)
     for campaign in {name, *(each for job in ended.values() for each in job["campaigns"])}:
         # The last job must always open the gate. An early Reduce can wait a second.
         if time.monotonic() - _gate_checked.get(campaign, 0) > 1 or not store.jobs.any_outstanding(campaign):
             _gate_checked[campaign] = time.monotonic()
             gates.advance(store, campaign)
-    others = [job_id for job_id in handled if job_id not in ended]
-    return [*ended.values(), *(store.jobs.find(others, "state", "failure", "folder") if others else ())]
+    if others := [job_id for job_id in handled if job_id not in ended]:
+        found = store.jobs.find(others, "state", "failure", "folder")
+        ended |= {job["_id"]: job for job in found if job["state"] in ("done", "failed")}
+    if len(ended) < len(spec["jobs"]):
+        store.queue.keep_jobs(spec["fw_id"], list(ended))
+    return list(ended.values())
 
 
 def _obey_rerun(worker: Worker, spec: Mapping[str, Any]) -> None:

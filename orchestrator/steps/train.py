@@ -52,7 +52,7 @@ def train(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
         for document in _documents(campaign, models, provenance):
             store.models.save(document)
     attempt = transitions.attempt_of(campaign)
-    transitions.finish_train(store, campaign, _message(store, name, left_out), loaded.campaign.defines("next_jobs"))
+    transitions.finish_train(store, campaign, _message(store, campaign, left_out), loaded.campaign.defines("next_jobs"))
     has_won = (latest := store.campaigns.find(name)) and latest["models"] == attempt
     store.models.delete(name, earlier if has_won else [attempt])
 
@@ -95,11 +95,16 @@ def _count_failed(store: Store, campaign: CampaignDocument) -> int:
     return runs + analyses
 
 
-def _message(store: Store, name: str, left_out: dict[str, int]) -> str:
+def _message(store: Store, campaign: CampaignDocument, left_out: dict[str, int]) -> str:
+    name, parameters = campaign["_id"], campaign["parameters"]
     counts = [f"{count} {what.replace('_', ' ')}" for what, count in left_out.items() if count]
     notes = [f"training left out {' and '.join(counts)}"] if counts else []
     if repeated := store.members.count(name, "repeated"):
         notes.append(f"{repeated} calculations were asked for more than once, and count once, in their first role")
+    if (parameters["use_published"] or parameters["load"]) and "loaded" not in dict(
+        store.jobs.tally(name, "provenance.source")
+    ):
+        notes.append("nothing was loaded, because no saved result is of a job that this campaign still needed")
     return "; ".join(notes)
 
 

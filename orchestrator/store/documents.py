@@ -94,6 +94,7 @@ class Use(TypedDict):
     order: str
     """Sorts as planned, with a job's children after it."""
     inputs: dict[str, Any]
+    parents: NotRequired[list[str]]
     features: NotRequired[str]
     """The key of its features."""
     scalars: NotRequired[dict[str, Any]]
@@ -108,6 +109,7 @@ class Membership(TypedDict):
     round: int
     uses: list[Use]
     parents: list[str]
+    """Of all of its uses."""
     stamp: str
     """Changes with the rest, so that an analysis of an older membership cannot be recorded."""
     repeats: NotRequired[list[str]]

@@ -137,10 +137,11 @@ class Jobs(Table):
         return [{"cause": row.pop("_id"), **row} for row in self.group_jobs(pipeline)]
 
     @patient
-    def pace(self, kind: str) -> tuple[int, float]:
-        """How many jobs of this kind were timed here, and their core-seconds per estimated second."""
+    def pace(self, kind: str, engine: str) -> tuple[int, float]:
+        """How many jobs of this kind and engine were timed here, and their core-seconds per estimated second."""
         names = [campaign["_id"] for campaign in self.db.campaigns.find({"kind": kind}, {})]
-        query = {"campaigns": {"$in": names}, "state": "done", "provenance.source": "run", "losses": 0}
+        query: dict[str, Any] = {"campaigns": {"$in": names}, "state": "done", "provenance.source": "run", "losses": 0}
+        query["engine"] = engine
         jobs = list(self.db.jobs.find(query, {"core_seconds": True, "estimate_seconds": True}).limit(2000))
         estimated = sum(job["estimate_seconds"] for job in jobs)
         return (len(jobs), sum(job["core_seconds"] for job in jobs) / estimated) if estimated else (0, 1.0)

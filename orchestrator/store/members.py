@@ -31,10 +31,13 @@ def joined(old: Membership | None, new: Membership) -> Membership:
     repeats, uses = {*old.get("repeats", ()), *new.get("repeats", ())}, list[Use]()
     for place, use in sorted({_place(use): use for use in [*new["uses"], *old["uses"]]}.items()):
         crosses = bool(uses) and uses[0]["role"].startswith("test") != use["role"].startswith("test")
-        if crosses or any(use["inputs"] == each["inputs"] for each in uses):
+        same = next((index for index, each in enumerate(uses) if use["inputs"] == each["inputs"]), None)
+        if crosses or same is not None:
             repeats.add(place)
         else:
             uses.append(use)
+        if same is not None and "parents" in use:
+            uses[same] = {**uses[same], "parents": sorted({*uses[same].get("parents", ()), *use["parents"]})}
     both: Membership = {**old, "uses": uses, "role": uses[0]["role"], "round": uses[0]["round"]}
     both["parents"] = sorted({*old["parents"], *new["parents"]})
     if repeats:
@@ -101,7 +104,7 @@ class Members(Table):
     def carry(self, name: str, earlier: int | None, revision: int | None) -> None:
         """Give the first round's members of one revision to another, without their features."""
         field = f"member.{name}"
-        bare = {key: f"$$this.{key}" for key in ("role", "round", "order", "inputs")}
+        bare = {key: f"$$this.{key}" for key in ("role", "round", "order", "inputs", "parents")}
         first = {"$filter": {"input": f"${field}.uses", "cond": {"$eq": ["$$this.round", 0]}}}
         changes = {f"{field}.revision": revision, f"{field}.stamp": token()}
         # What failed may have been `then`, which is asked again if it has not answered.

@@ -98,7 +98,7 @@ class Results(Table):
             "corrections": {"$size": {"$ifNull": ["$corrections", []]}},
             "source": "$provenance.source",
             "folder": {"$ifNull": ["$folder", None]},
-            "parents": f"$member.{name}.parents",
+            "parents": "$use.parents",
             "_order": "$use.order",
             **({"_parts": ["$use.inputs", "$result"]} if parts else {}),
         }

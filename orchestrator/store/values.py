@@ -80,8 +80,8 @@ def scalars(
     shown: dict[str, Any] = {}
     for key in (key for key in inputs if key in result and inputs[key] != result[key]):
         shown |= {key: inputs[key], f"result_{key}": result[key]} if inputs_lead else {f"input_{key}": inputs[key]}
-    for key, value in features.items():
-        if type(value) in SCALARS and key[:1] != "_":
+    for key, value in features[_PAIRS] if features.keys() == {_PAIRS} else features.items():
+        if type(value) in SCALARS and type(key) is str and not key.startswith(("_", "$")):
             others = [each[key] for each in (inputs, result) if key in each]
             if value not in others:
                 shown[f"feature_{key}" if others else key] = value

@@ -143,6 +143,19 @@ def test_runs_made_elsewhere_train_only_with_runs_of_the_same_settings(studied, 
     assert 1 <= sum(card["trained_on"].values()) <= 3
 
 
+def test_an_ingested_flake_that_is_in_the_test_set_is_not_trained_on(studied, lab):
+    studied("archive", "demo-gap", "-o", lab.root / "saved.jsonl.gz")
+    lab("run", GAP, *sets(**{**TINY_GAP, "networks": {}, "load": "saved.jsonl.gz"}))
+    before = lab.view("demo-gap").model("tight-binding")
+    folders = [studied.root / row["folder"] for row in studied.rows("demo-gap") if row["role"] == "test"]
+    assert "2 of 2 runs are new" in lab("ingest", "demo-gap", *folders).stdout
+    lab("retry", "demo-gap")
+    lab("pilot")
+    after = lab.view("demo-gap").model("tight-binding")
+    assert (after.card["trained_on"], after.metrics["test"]) == (before.card["trained_on"], before.metrics["test"])
+    assert after.card["ingested_flakes_left_out_as_repeats"] == 2
+
+
 def test_a_dump_is_ingested_with_its_vacancies(lab):
     sheet = Sheet(14, 7)
     atoms = sheet.atoms("vacancy", [[31], [66]])

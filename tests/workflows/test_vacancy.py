@@ -12,12 +12,11 @@ from analysis.vibration.detector import Detector
 from analysis.vibration.familiarity import Texture
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
-from orchestrator.campaign import instance
 from orchestrator.engines.calculation import Attempt
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
 from orchestrator.host.workspace import Workspace
-from orchestrator.lifecycle import campaign_file
+from orchestrator.lifecycle import campaign_file, definition
 from orchestrator.lifecycle.identity import Identity
 from orchestrator.models import Model
 from orchestrator.results import archive
@@ -84,10 +83,12 @@ def test_the_papers_npt_stage_holds_the_vibrating_atoms_at_the_temperature(tmp_p
 
 
 def test_a_campaign_stored_by_the_first_release_did_not_stretch():
-    stored = VacancyParameters(name="x").model_dump(mode="json")
-    assert instance("vacancy", stored).parameters.stretch
-    del stored["stretch"]
-    assert not instance("vacancy", stored).parameters.stretch
+    def stretches(parameters):
+        stored = {"kind": "vacancy", "parameters": parameters, "migrated": 0}
+        return definition.load(Workspace(CHECKOUT), stored).parameters["stretch"]
+
+    assert stretches({"name": "x", "stretch": True})
+    assert not stretches({"name": "x"})
 
 
 def test_each_sheet_has_its_own_seed_and_test_sheets_are_not_training_sheets():

@@ -34,8 +34,9 @@ class GapCampaign(Campaign[GapParameters]):
         return selection.generated(self.parameters)
 
     def job(self, flake: selection.Inputs, role: str) -> Job:
-        """A flake with this campaign's SIESTA settings."""
-        return Job({**flake, "dft": self.parameters.dft.model_dump(mode="json")}, role)
+        """A flake with this campaign's SIESTA settings, less the switches that are off."""
+        settings = self.parameters.dft.model_dump(mode="json")
+        return Job({**flake, "dft": {key: value for key, value in settings.items() if value is not False}}, role)
 
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file or an impossible count shows before anything runs."""

@@ -132,4 +132,4 @@ def ingest(path: Path) -> Ingested | None:
         features, files = selection.features(inputs, result), [*files, geometry]
     except ValueError:
         settings["structure"] = "no flake in an .XV file"
-    return Ingested(inputs, result, features, settings, files, run.version)
+    return Ingested(inputs, result, features, settings, files, run.version, "siesta")

@@ -6,8 +6,11 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from analysis.gap.descriptors import bond_spectrum
 from analysis.gap.fitting import LEVELS, TightBindingRegressor
+from analysis.gap.skeleton import skeleton
 from analysis.metrics import r_squared
 from orchestrator.campaign import INGESTED
 from orchestrator.dataset import Dataset, Sample
@@ -34,6 +37,7 @@ def train(parameters: GapParameters, data: Dataset) -> list[Model]:
         return []
     if not sets:
         raise WorkError("there is no flake to train on; give `flakes` or `structures`")
+    repeated = _drop_repeats(sets)
     tests = {role: samples for role, samples in sets.items() if role.startswith("test")}
     training = [sample for role, samples in sets.items() if role not in tests for sample in samples]
     if sets.keys() == {INGESTED}:
@@ -43,7 +47,30 @@ def train(parameters: GapParameters, data: Dataset) -> list[Model]:
     if not training:  # With a handful of the user's flakes, all may have fallen on the test side.
         training, tests = [sample for samples in tests.values() for sample in samples], {}
     tests = {role: samples for role, samples in tests.items() if samples}
-    return [tight_binding(training, tests), *networks.train(parameters, sets, data)]
+    model = tight_binding(training, tests)
+    model.card["ingested_flakes_left_out_as_repeats"] = repeated
+    return [model, *networks.train(parameters, sets, data)]
+
+
+def _drop_repeats(sets: dict[str, list[Sample]]) -> int:
+    """Take out each ingested flake that the campaign has already, above all in a test set. Returns their number."""
+    if INGESTED not in sets:
+        return 0
+    ingested = sets.pop(INGESTED)
+    spectra: dict[object, list[NDArray[np.float64]]] = {}
+
+    def is_new(sample: Sample) -> bool:
+        atoms = selection.atoms_of(sample.inputs)
+        own = bond_spectrum(skeleton(atoms.numbers, atoms.positions))
+        alike = spectra.setdefault((len(own), repr(sorted(sample.features["neighbourhoods"].items()))), [])
+        alike.append(own)
+        return not any(np.allclose(own, other, atol=1e-8) for other in alike[:-1])
+
+    for sample in (sample for samples in sets.values() for sample in samples):
+        is_new(sample)
+    if kept := [sample for sample in ingested if is_new(sample)]:
+        sets[INGESTED] = kept
+    return len(ingested) - len(kept)
 
 
 def fit(samples: list[Sample]) -> TightBindingRegressor:

@@ -206,4 +206,4 @@ def ingest(path: Path, timestep_fs: float) -> Ingested | None:
     }
     features["mean_variance"] = recording.energy.mean()
     settings = {"pair_style": "unknown", "frame_fs": recording.frame_fs}
-    return Ingested({"file": path.name}, result, features, settings, Dump(path).files)
+    return Ingested({"file": path.name}, result, features, settings, Dump(path).files, engine="lammps")

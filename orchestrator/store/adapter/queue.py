@@ -80,10 +80,10 @@ class Queue(Table):
                 collection.insert_many(documents)
 
     @patient
-    def withdraw(self, campaign: str, before: int | None = None) -> None:
-        """Delete the campaign's Simulate Fireworks that no one has started, or only those older than one Firework."""
+    def withdraw(self, campaign: str, before: int) -> None:
+        """Delete the campaign's Simulate Fireworks that no one has started, if they are older than one Firework."""
         ready = {"spec.campaign_name": campaign, "state": "READY", "spec.jobs": {"$exists": True}}
-        self._delete(ready | {"archived_launches": []} | ({"fw_id": {"$lt": before}} if before else {}))
+        self._delete(ready | {"archived_launches": [], "fw_id": {"$lt": before}})
 
     @patient
     def delete_all(self, campaign: str) -> None:
@@ -165,18 +165,22 @@ class Queue(Table):
     @patient
     def rerun_state(self, fw_id: int) -> str | None:
         """If this launch is one that `lpad rerun_fws` asked for: the state that the Firework had reached."""
-        firework = self.db.fireworks.find_one({"fw_id": fw_id}, {"spec.failure": True, "archived_launches": True})
+        firework = self.db.fireworks.find_one(
+            {"fw_id": fw_id}, ["spec.failure", "spec.lost_launch", "archived_launches"]
+        )
         if firework and "failure" in firework["spec"]:
             self.db.fireworks.update_one({"fw_id": fw_id}, {"$unset": {"spec.failure": 1}})
             return "FIZZLED"
-        # Recovery never queues a Firework again without marking its launch as fizzled.
         last = firework and max(firework["archived_launches"], default=None)
-        completed = last and self.db.launches.find_one({"launch_id": last, "state": "COMPLETED"}, {})
+        # A worker that was given up for lost may yet complete its launch.
+        if not firework or last in (None, firework["spec"].get("lost_launch")):
+            return None
+        completed = self.db.launches.find_one({"launch_id": last, "state": "COMPLETED"}, {})
         return "COMPLETED" if completed else None
 
     @patient
     def keep_jobs(self, fw_id: int, jobs: Sequence[str]) -> None:
-        """A Firework that has handed some of its jobs on lists only the rest."""
+        """A Firework that leaves some of its jobs to others lists only the rest."""
         self.unjournaled.fireworks.update_one({"fw_id": fw_id}, {"$set": {"spec.jobs": jobs}})
 
     @patient
@@ -196,8 +200,11 @@ class Queue(Table):
     def requeue(self, fw_ids: Sequence[int]) -> None:
         """Make Fireworks READY again, as `lpad rerun_fws` does, whatever lock a dead worker left."""
         lost = {"fw_id": {"$in": fw_ids}, "state": {"$in": ["RESERVED", "RUNNING", "FIZZLED"]}}
-        for launch in self.db.fireworks.find(lost, {"launches": True}):
-            self.db.launches.update_many({"launch_id": {"$in": launch["launches"]}}, {"$set": {"state": "FIZZLED"}})
+        launches = self.db.fireworks.distinct("launches", lost)
+        self.db.launches.update_many({"launch_id": {"$in": launches}}, {"$set": {"state": "FIZZLED"}})
+        self.db.fireworks.update_many(
+            lost | {"launches": {"$ne": []}}, [{"$set": {"spec.lost_launch": {"$max": "$launches"}}}]
+        )
         self._move(lost, "READY")
 
     @patient
@@ -219,8 +226,9 @@ class Queue(Table):
         for batch in batches([each["fw_id"] for each in self.db.fireworks.find(query, {"fw_id": True})], 5000):
             self._set_workflows(batch, state)
             archived = {"$concatArrays": ["$archived_launches", "$launches"]}
-            changes = {"state": state, "archived_launches": archived, "launches": [], "updated_on": now().isoformat()}
-            stages: list[dict[str, Any]] = [{"$set": changes}, {"$unset": ["spec._exception_details", "spec.failure"]}]
+            changes: dict[str, Any] = {"state": state, "archived_launches": archived, "launches": []}
+            changes["updated_on"] = now().isoformat() if state == "READY" else now()
+            stages: list[dict[str, Any]] = [{"$set": changes}, {"$unset": "spec._exception_details"}]
             self.db.fireworks.update_many({**query, "fw_id": {"$in": batch}}, stages)
 
     def _set_workflows(self, fw_ids: Sequence[int], state: str) -> None:

@@ -1,1 +1,18 @@
-../../../fw_config/slurm_template.sh
+#!/bin/bash
+#SBATCH --job-name=$${job_name}
+#SBATCH --partition=$${queue}
+#SBATCH --account=$${account}
+#SBATCH --qos=$${qos}
+#SBATCH --constraint=$${constraint}
+#SBATCH --nodes=$${nodes}
+#SBATCH --ntasks-per-node=$${ntasks_per_node}
+#SBATCH --mem=$${mem}
+#SBATCH --time=$${walltime}
+#SBATCH --signal=B:USR1@$${warning_seconds}
+#SBATCH --output=slurm-%j.out
+
+# FireWorks fills this file from my_qadapter.yaml, and drops each line that has no value there.
+$${enter_workspace}
+$${pre_rocket}
+# With exec, SLURM's signal goes to the pilot and not to this shell.
+exec $${rocket_launch}
