@@ -17,7 +17,7 @@ from orchestrator.formats.fdf.deck import Deck, packed
 from orchestrator.host.process import Guarded, last_lines
 
 CHECK_SECONDS, STAND_IN_SECONDS = 4.0, 20.0
-_AT_ONCE_SECONDS = 0.8
+AT_ONCE_SECONDS = 0.8
 """After this long, a run that has read its input and built its structure is let be."""
 _OUTPUT = "trial.out"
 _ONE_STEP = {"MaxSCFIterations": 1, "MinSCFIterations": 0, "SCF.MustConverge": "false", "GeometryMustConverge": "false"}
@@ -53,7 +53,7 @@ def check(
 ) -> None:
     """Raises InputError if SIESTA stops before its first SCF step, or would do what the user cannot have meant."""
 
-    soon = time.monotonic() + _AT_ONCE_SECONDS
+    soon = time.monotonic() + AT_ONCE_SECONDS
 
     def under_way(folder: Path) -> bool:
         if time.monotonic() > soon and quantities.structure(folder / f"{physics.label(deck)}.STRUCT_OUT"):

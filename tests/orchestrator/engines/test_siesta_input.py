@@ -158,7 +158,9 @@ def test_any_value_is_refused_or_stays_one_value(tmp_path):
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
-def test_bad_input_is_refused_before_any_job(tmp_path, text, values, reason):
+def test_bad_input_is_refused_before_any_job(tmp_path, monkeypatch, text, values, reason):
+    for limit in ("CHECK_SECONDS", "AT_ONCE_SECONDS"):  # A busy machine must not decide the outcome.
+        monkeypatch.setattr(trial, limit, 60)
     with pytest.raises(InputError, match=reason):
         point(write(tmp_path, text), values).check(Site())
 
