@@ -73,6 +73,21 @@ class OutOfSteps(Handler[SiestaJob]):
         return f"went on from the last geometry, for up to {steps} more steps"
 
 
+class BadStart(Handler[SiestaJob]):
+    """A run that started from its neighbours' density has died, as it might not have from neutral atoms."""
+
+    cause = "bad start"
+
+    def found(self) -> str | None:
+        """Any end but a good one."""
+        return self.job.message() if self.job.guessed and quantities.why_unfinished(self.job.output()) else None
+
+    def fix(self) -> str:
+        """No guess is made after a correction."""
+        self.job.forget_density()
+        return "started again from neutral atoms"
+
+
 class WrongFunctional(Handler[SiestaJob]):
     """A pseudopotential does not suit the functional. Only the user can say which of the two is meant."""
 

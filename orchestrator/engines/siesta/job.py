@@ -34,6 +34,8 @@ class SiestaJob(EngineJob[SiestaCalculation]):
         super().__init__(calculation, attempt, {"options": {}})
         self.label, self.motion = physics.label(calculation.deck), physics.motion(calculation.deck)
         self.density = self.file("DM")
+        self.guessed = False
+        """Whether the run in hand started from a density of `guess_density`."""
         self._geometry = [*(f"{glob.escape(self.label)}.{suffix}" for suffix in _GEOMETRY), OUTPUT, EARLIER_OUTPUT]
         self.carried = [glob.escape(self.density.name), *(self._geometry if self.motion in _RESUMABLE else ())]
 
@@ -75,9 +77,10 @@ class SiestaJob(EngineJob[SiestaCalculation]):
                 (self.folder / name).write_text(source)
             else:
                 self.stage(source, name)
+        self.guessed = False
         if not self.density.exists() and not self.controls.get("cold"):
             options |= self.guess_density()
-            saved = self.density.exists()
+            saved = self.guessed = self.density.exists()
         if saved:
             options["DM.UseSaveDM"] = "true"
             if self.calculation.deck.find("File.DM.Init"):

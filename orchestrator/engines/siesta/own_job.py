@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.siesta import density, refusals, warm
 from orchestrator.engines.siesta.base import SiestaCalculation
-from orchestrator.engines.siesta.handlers import HANDLERS, GammaByAccident
+from orchestrator.engines.siesta.handlers import HANDLERS, BadStart, GammaByAccident
 from orchestrator.engines.siesta.job import SiestaJob
 from orchestrator.engines.siesta.validators import VALIDATORS
 from orchestrator.errors import CalculationError
@@ -39,7 +39,7 @@ class OwnInputJob(SiestaJob):
 
     def finish(self) -> dict[str, Any]:
         """Run to the end, and give the result, unless SIESTA took no notice of a varied key."""
-        self.supervise((GammaByAccident, *HANDLERS), VALIDATORS)
+        self.supervise((GammaByAccident, *HANDLERS, BadStart), VALIDATORS)
         if unread := refusals.unread(self.calculation.chosen(), self.folder):
             raise CalculationError("unused key", refusals.never_read(unread))
         if self.neighbours and density.is_whole(self.density):

@@ -116,3 +116,12 @@ def test_a_damaged_or_foreign_density_is_passed_over(tmp_path):
     sweep(tmp_path / "b", BN.replace("Size SZ", "Size DZ"), ["2.5"], shared)
     stored.write_bytes(stored.read_bytes()[:500])
     assert sweep(tmp_path / "c", BN, ["2.5"], shared) == [first]
+
+
+def test_a_start_that_siesta_dies_of_is_followed_by_a_cold_one(tmp_path):
+    (first,) = sweep(tmp_path / "a", BN, ["2.5"], shared := tmp_path / "shared")
+    (path,) = (shared / "siesta").iterdir()
+    stored = dict(np.load(path))
+    np.savez(path, **stored | {"values": stored["values"].astype(np.float32)})
+    again = run(point(tmp_path / "a/own/in.fdf", {"LatticeConstant": "2.5"}), tmp_path / "b/1", shared)
+    assert again == (first, ["bad start"])
