@@ -33,7 +33,7 @@ _WRITTEN_AFTER = {
 }
 _FIX_WRITES_AFTER = ("out", "outfile", "output", "append", "write_mat", "write_inv", "write_vec")
 _FIX_WRITES_AT = {"reaxff/bonds": 5, "reax/c/bonds": 5, "reaxff/species": 7, "reax/c/species": 7, "tmd": 7, "phonon": 8}
-_FIX_WRITES_FILE = re.compile(r"ave/.*|print|saed/vtk|reax.*/species")
+_FIX_WRITES_FILE = re.compile(r"ave/.*|print|qeq/comb|saed/vtk|reax.*/species")
 _FIX_READS = re.compile(
     r"(qeq|acks2|qtpie|orient|electron/stopping|ttm|amoeba|electrode)(/.*)?"
     r"|cmap|gle|colvars|plumed|bond/react|tmd|phonon|rx|eos/table.*|rigid.*|wall/table|polarize.*"

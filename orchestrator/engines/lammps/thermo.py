@@ -5,6 +5,7 @@ LAMMPS's own reader needs `Step` as the first column, and loses `nan`, `inf` and
 
 from __future__ import annotations
 
+import io
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from orchestrator.formats.compressed import open_bytes
 
 Table = dict[str, NDArray[np.float64]]
 _Rows = tuple[list[str], list[list[float]]]
@@ -75,7 +78,7 @@ def _runs(path: Path) -> Iterator[list[str]]:
     """The lines of each run, and of a last one that was cut off."""
     lines: list[str] = []
     started = False
-    with path.open(errors="replace") as file:
+    with io.TextIOWrapper(open_bytes(path), errors="replace") as file:
         for line in file:
             if line.startswith(_STARTS):
                 lines, started = [], True

@@ -10,6 +10,7 @@ from ase.build import bulk
 
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import LammpsScript, ScriptRun
+from orchestrator.engines.lammps.thermo import last_values, read_log
 from orchestrator.errors import CalculationError, InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
@@ -59,6 +60,8 @@ def test_the_result_is_the_last_thermo_line_of_a_run_by_hand(own, tmp_path):
     expected = dict(zip(lines[-5].split(), map(float, lines[-1].split()), strict=True))
     assert run(script(path), tmp_path / "1") == expected
     assert ScriptRun(tmp_path / "1").thermo[0]["Step"].tolist() == [0, 10, 20, 25]
+    (tmp_path / "log.gz").write_bytes(gzip.compress((path.parent / "log.lammps").read_bytes()))
+    assert last_values(read_log(tmp_path / "log.gz")) == expected
 
 
 @pytest.mark.parametrize(
@@ -151,6 +154,7 @@ def test_bad_input_is_refused_with_its_cause(own, text, values, message):
         ('if "$(temp) > 1" then "jump hot.lmp" else "include cold.lmp"', ["hot.lmp", "cold.lmp"], []),
         ("read_restart r.*", ["r.100"], ["r.20", "r.txt"]),
         ("write_restart r.5\nclear\nread_restart r.*", [], ["r.9"]),
+        ("fix 1 all qeq/comb 1 0.003 file fq.out", [], ["fq.out"]),
         ("read_restart r.%", ["r.base", "r.0"], ["r.txt"]),
         ("rerun a.dump b.dump first 0 dump x", ["a.dump", "b.dump"], ["x"]),
         ("write_data mid.data\nclear\nread_data mid.data\nrestart 9 r\nread_restart r.*", [], ["mid.data", "r.9"]),
