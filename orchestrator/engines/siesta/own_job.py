@@ -16,6 +16,8 @@ from orchestrator.errors import CalculationError
 from orchestrator.formats.fdf.deck import packed
 from orchestrator.host.files import file_hash
 
+_SHORT_CORE_SECONDS = 300
+
 
 class OwnInputJob(SiestaJob):
     """It keeps all that SIESTA writes, and shares densities with the other points of its sweep."""
@@ -32,9 +34,19 @@ class OwnInputJob(SiestaJob):
 
     def guess_density(self) -> dict[str, object]:
         """A job that has needed a correction starts as it would by hand."""
-        if self.neighbours and not self.attempt.corrections and (guess := self.neighbours.guess()):
+        calculation = self.calculation
+        if not self.neighbours or self.attempt.corrections:
+            return {}
+        if guess := self.neighbours.guess():
             guess.write(self.density)
-            return warm.finishing_options(self.calculation.deck)
+            return warm.finishing_options(calculation.deck)
+        # The first points of a sweep gain from the same options. But with them a run saves nothing until its end, so
+        # a long one goes without, and so does one that was stopped before.
+        first_try = not self.controls.get("tried")
+        self.controls["tried"] = True
+        self.save_state()
+        if calculation.chosen() and first_try and calculation.estimate().core_seconds < _SHORT_CORE_SECONDS:
+            return warm.finishing_options(calculation.deck)
         return {}
 
     def finish(self) -> dict[str, Any]:

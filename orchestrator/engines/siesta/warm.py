@@ -46,7 +46,7 @@ def start_is_immaterial(deck: Deck) -> bool:
 
 
 def finishing_options(deck: Deck) -> dict[str, object]:
-    """Options that end an SCF sooner from a good start, at the same residual."""
+    """Options that end an SCF sooner, at the same residual."""
     # Otherwise the file is left with the density of the last step but one, whose error extrapolation would multiply.
     options: dict[str, object] = {"Write.DM": "false", "Write.DM.End.Of.Cycle": "true"}
     if not deck.starting(*physics.MIXER):

@@ -90,7 +90,7 @@ def test_a_point_starts_from_its_neighbours_and_ends_as_it_would_alone(tmp_path,
     for key, tolerance in [("energy_ev", 1e-5), ("gap_ev", 2e-3), ("max_force_ev_per_angstrom", 1e-3)]:
         assert [each[key] for each in started] == pytest.approx([each[key] for each in cold], abs=tolerance)
     steps = [each["scf_steps"] for each in started]
-    assert steps[0] == cold[0]["scf_steps"] > steps[1] > steps[-1]
+    assert cold[0]["scf_steps"] >= steps[0] > steps[1] > steps[-1]
     assert len(list((tmp_path / "shared/siesta").iterdir())) == 3
 
 
@@ -124,4 +124,4 @@ def test_a_start_that_siesta_dies_of_is_followed_by_a_cold_one(tmp_path):
     stored = dict(np.load(path))
     np.savez(path, **stored | {"values": stored["values"].astype(np.float32)})
     again = run(point(tmp_path / "a/own/in.fdf", {"LatticeConstant": "2.5"}), tmp_path / "b/1", shared)
-    assert again == (first, ["bad start"])
+    assert (again[0]["energy_ev"], again[1]) == (pytest.approx(first["energy_ev"], abs=1e-5), ["bad start"])
