@@ -65,7 +65,7 @@ def check_closed_shell(flake: Skeleton, source: str) -> None:
     if unpaired > np.isin(flake.species, (BORON, NITROGEN)).sum():
         raise InputError(
             f"{source}: it has no Kekulé structure, so it is a radical with no closed-shell gap. "
-            "It needs SIESTA with `Spin polarized`"
+            "A gap campaign computes it with `dft.spin`"
         )
 
 
