@@ -52,7 +52,8 @@ def on_files(size: int, folder: Path) -> Measurements:
     yield "`predict vacancies`, a map of 1,250 atoms", hexworks(folder, "predict", "vacancies", "map.csv")
 
     sheet = Sheet(38, 19)
-    frames = sheet.atoms().positions[:722] + rng.normal(0, 0.1, (60, 722, 3))
+    atoms = sheet.atoms()
+    frames = atoms.positions + rng.normal(0, 0.04, (60, len(atoms), 3)) * atoms.arrays["mobile"][:, None]
     write_dump(folder / "dump", frames, sheet.cell, 10 * size)
     yield "`inspect`, a dump of 600 frames", hexworks(folder, "inspect", "dump")
     yield "`predict vacancies`, the same dump", hexworks(folder, "predict", "vacancies", "dump")

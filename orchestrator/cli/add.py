@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def add_loaded(loaded: Loaded) -> tuple[Workspace, Store, str]:
-    """Everything is checked before the database is touched."""
+    """Everything is checked before anything is stored."""
+    from orchestrator.store import database
+
+    database.start_early(loaded.workspace)
     from orchestrator.lifecycle import control, definition, gates
     from orchestrator.steps import report
 

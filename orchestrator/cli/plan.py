@@ -33,9 +33,7 @@ def plan(
     if cost["too_long"]:
         print(f"On SLURM, {cost['too_long']}.")
     if cost["guess"]:
-        print(
-            f"This is a guess: not each of its kinds of job has been timed in this workspace. Run a small campaign first."
-        )
+        print("This is a guess: no such job has been timed in this workspace. Run a small campaign first.")
     else:
         print(f"Scaled from {cost['timed_jobs']} jobs that were timed in this workspace.")
     return None

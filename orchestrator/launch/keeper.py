@@ -17,7 +17,6 @@ from pathlib import Path
 from orchestrator.errors import InputError, WorkError
 from orchestrator.host.process import last_lines
 from orchestrator.host.workspace import Workspace
-from orchestrator.lifecycle import recovery
 from orchestrator.store import Store, database
 from orchestrator.store.address import Address
 from orchestrator.store.server import Server, is_sole_keeper
@@ -30,6 +29,8 @@ def _keep_sweeping(root: Path, last_busy: list[float]) -> None:
     store, pause = None, 1.0
     while True:
         time.sleep(pause)
+        from orchestrator.lifecycle import recovery  # Only now, so that mongod need not wait for it.
+
         try:
             workspace = Workspace(root)  # Afresh, so that edits to the settings count.
             pause = workspace.site.lost_after_seconds / recovery.SWEEPS_PER_TIMEOUT

@@ -163,5 +163,6 @@ def _files(calculation: Calculation, job: JobDocument, attempt: Attempt) -> dict
     sizes = [(str(path.relative_to(attempt.folder)), path.stat().st_size) for path in files_in(attempt.folder)]
     record = {"format": FORMAT, "job_id": job["_id"], "kind": job["kind"], "inputs": job["inputs"]}
     (attempt.folder / _RECORD).write_text(json.dumps({**record, "provenance": job["provenance"]}))
-    bulk = [name for name, _ in sizes if any(fnmatch(name, each) or name == each for each in calculation.bulk_files)]
+    patterns = calculation.bulk_files
+    bulk = [name for name, _ in sizes if name in patterns or any(fnmatch(name, each) for each in patterns)]
     return {"files": [each for each in sizes if each[0] != _RECORD], "bulk": bulk}

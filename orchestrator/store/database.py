@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pymongo import MongoClient
@@ -41,6 +42,12 @@ def connection(workspace: Workspace) -> tuple[str, dict[str, Any]]:
     if workspace.is_writable or server.process("mongod") or server.other_node():
         return address.name or "hexworks", server.connection(address)
     return address.name or "hexworks", copy.connection(server.folder / "db")
+
+
+def start_early(workspace: Workspace) -> None:
+    """Have the embedded server start while the caller checks its input."""
+    if workspace.is_writable and Address.of(workspace).embedded:
+        Server(workspace).ensure_keeper()
 
 
 def stock_launchpad(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -120,9 +127,10 @@ class Store:
         return store
 
     def _set_up(self) -> None:
-        for table in vars(self).values():
-            if isinstance(table, Table):
-                table.set_up()
+        """Each index waits for the disk, so they are made side by side."""
+        tables = [table for table in vars(self).values() if isinstance(table, Table)]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda table: table.set_up(), tables))
 
     def version(self) -> str:
         """The server's."""

@@ -9,12 +9,11 @@ import secrets
 import socket
 import subprocess
 import sys
-import tempfile
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote_plus
 
 import psutil
 from filelock import FileLock, Timeout
@@ -173,6 +172,10 @@ class Server:
             mongod_command(self.folder / "db")
             self.ensure_keeper()
             self._wait(lambda: bool(self.process("mongod")) and _accepts(*self._endpoint()))
+        if not (self.folder / "password").exists():
+            with FileLock(self.folder / "start.lock"):
+                if not (self.folder / "password").exists():
+                    self._create_user()
         host, port = self._endpoint()
         password = (self.folder / "password").read_text()
         return {"host": host, "port": port, "username": USER, "password": password, "authSource": "admin"}
@@ -189,16 +192,8 @@ class Server:
                 raise WorkError(f"the embedded MongoDB did not start: {reason}")
             time.sleep(0.03)
 
-    def _launch(self, *options: str) -> subprocess.Popen[bytes]:
-        with self.log.open("ab") as log:
-            return subprocess.Popen(
-                [*mongod_command(self.folder / "db"), *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-
     def start_mongod(self, address: Address) -> subprocess.Popen[bytes]:
         """For the keeper. The port stays the same if it can, so that workers find the server again."""
-        if not (self.folder / "password").exists():
-            self._create_user()
         for port in [address.port] if address.port else [self.record("mongod").get("port", 0), 0]:
             try:
                 with socket.create_server((address.listen, port)) as probe:
@@ -208,7 +203,15 @@ class Server:
                 problem = f"cannot listen on {address.listen}:{port} ({error.strerror}); check launchpad.yaml"
         else:
             raise WorkError(problem)
-        mongod = self._launch("--auth", "--nounixsocket", "--bind_ip", address.listen, "--port", str(free))
+        options = ["--auth", "--nounixsocket", "--bind_ip", address.listen, "--port", str(free)]
+        if not (self.folder / "password").exists():
+            # Until there is a user, only the holder of this key may sign in, and nobody is trusted for being local.
+            (self.folder / "db").mkdir(exist_ok=True)
+            write_atomically(self.folder / "key", secrets.token_hex(24).encode(), PRIVATE)
+            options += ["--keyFile", str(self.folder / "key"), "--setParameter", "enableLocalhostAuthBypass=false"]
+        with self.log.open("ab") as log:
+            command = [*mongod_command(self.folder / "db"), *options]
+            mongod = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         host = socket.gethostname() if address.listen == "0.0.0.0" else address.listen
         try:
             self.write_record("mongod", mongod.pid, host=host, port=free)
@@ -219,24 +222,12 @@ class Server:
         return mongod
 
     def _create_user(self) -> None:
-        """Until it has a password, the server listens only on a socket that no one else can reach."""
-        (self.folder / "db").mkdir(exist_ok=True)
-        password = secrets.token_urlsafe(24)
-        with tempfile.TemporaryDirectory(dir="/tmp") as private:  # A socket's path must be short.
-            path = Path(private, "mongod.sock")
-            mongod = self._launch("--nounixsocket", "--bind_ip", str(path))
-            try:
-                while not path.exists():
-                    if mongod.poll() is not None:
-                        raise WorkError(f"mongod stopped with status {mongod.returncode}; see {self.log}")
-                    time.sleep(0.02)
-                client: MongoClient[Any]
-                with MongoClient("mongodb://" + quote_plus(str(path)), heartbeatFrequencyMS=500) as client:
-                    client.admin.command("dropAllUsersFromDatabase")
-                    client.admin.command("createUser", USER, pwd=password, roles=["root"], writeConcern={"j": True})
-            finally:
-                mongod.terminate()
-                mongod.wait()
+        host, port = self._endpoint()
+        key, password = (self.folder / "key").read_text(), secrets.token_urlsafe(24)
+        client: MongoClient[Any] = MongoClient(host, port, username="__system", password=key, authSource="local")
+        client.admin.command("dropAllUsersFromDatabase")
+        client.admin.command("createUser", USER, pwd=password, roles=["root"], writeConcern={"j": True})
+        threading.Thread(target=client.close, daemon=True).start()  # Closing waits for a sleeping thread.
         write_atomically(self.folder / "password", password.encode(), PRIVATE)
 
     def stop(self) -> bool:
