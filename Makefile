@@ -20,7 +20,7 @@ demo: env
 	$(BIN)/hexworks run workflows/demo-gap.yaml
 
 test: env
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 $(MPI_SIESTA)/.ready: tests/cluster/environment.yml .conda/.programs
 	bash .ci/conda.sh $(MPI_SIESTA) $<

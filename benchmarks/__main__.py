@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-NAMES = ["campaign", "orchestration", "sweep", "siesta", "siesta_sweep", "lammps", "reduction", "irprop"]
+NAMES = ["campaign", "orchestration", "sweep", "siesta", "siesta_sweep", "lammps", "reduction", "reanalysis", "irprop"]
 """These have a peer. `commands`, `pilot`, `analysis`, `active` and `networks` run only when they are named."""
 
 rows = []

@@ -157,6 +157,8 @@ class Campaign(ABC, Generic[P]):
     """Which keeps its name in a table if an input and a result have one name and differ. By default the result."""
     migrations: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
     """Each brings stored parameters up to date with one change of `parameter_type`, once. Only add to the end."""
+    earlier_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Short for a migration that only adds parameters: their values for a campaign that was stored without them."""
     site: Site = Site.model_construct()
     """The settings in fw_config/my_fworker.yaml."""
 

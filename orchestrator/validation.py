@@ -47,9 +47,10 @@ class Strict(BaseModel):
         if not isinstance(data, dict):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
+        spelt = {name.lower(): name for name in known}
         tidy: dict[str, Any] = {}
         for key, value in data.items():
-            name = str(key).strip().lower()
+            name = key if key in known else spelt.get(str(key).strip().lower(), str(key).strip().lower())
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)
                 remedy = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"

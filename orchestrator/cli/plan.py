@@ -24,7 +24,8 @@ def plan(
     workspace = Workspace.find()
     loaded = campaign_file.load(file, overrides or [], workspace)
     store = Store.open(workspace, writing=False) if database.exists(workspace) else None
-    cost = estimate(workspace, loaded.kind, loaded.campaign, store, cores or len(os.sched_getaffinity(0)))
+    with loaded.at_home():
+        cost = estimate(workspace, loaded.kind, loaded.campaign, store, cores or len(os.sched_getaffinity(0)))
     if as_json:
         return print_json(cost)
     name = loaded.parameters["name"]

@@ -42,6 +42,7 @@ def results(
         if form == "extxyz":
             from orchestrator.lifecycle.definition import load
 
-            export.write_extxyz(workspace, store, campaign, condition, load(workspace, campaign).campaign, file)
+            with (loaded := load(workspace, campaign)).at_home():
+                export.write_extxyz(workspace, store, campaign, condition, loaded.campaign, file)
         else:
             export.WRITERS[form](lambda: export.rows(store, campaign, condition), file)

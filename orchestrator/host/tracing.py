@@ -7,6 +7,7 @@ layout and docstrings are left out. Where it cannot be told what is used, the wh
 from __future__ import annotations
 
 import ast
+import builtins
 import importlib.util
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from orchestrator.host.files import digest, file_hash, stamp
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _DYNAMIC = {"globals", "eval", "exec"}
+_IMPORTING = {"import_module", "__import__"}
+_CHANGING = {"setdefault", "pop", "popitem", "update", "append", "add", "register"}
 _ANALYSIS = ("analysis", "workflows")
 Imported = tuple[str, str | None]
 """A module, and the name taken from it, if any."""
@@ -48,16 +51,15 @@ class _Source:
                 node.body = kept or [ast.Pass(lineno=0, col_offset=0)]
         self.defined: dict[str, list[ast.stmt]] = defaultdict(list)
         self.imported: dict[str, list[Imported]] = defaultdict(list)
-        self.acting: list[ast.stmt] = []
+        self.statements: list[ast.stmt] = []
         for statement in tree.body:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 for alias, target in self.imports(statement):
                     self.imported[alias].append(target)
-            elif names := _bound(statement):
-                for each in names:
-                    self.defined[each].append(statement)
             elif not (isinstance(statement, ast.If) and _never_runs(statement)):
-                self.acting.append(statement)
+                for each in _bound(statement):
+                    self.defined[each].append(statement)
+                self.statements.append(statement)
 
     def imports(self, statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Imported]]:
         for alias in statement.names:
@@ -121,15 +123,32 @@ class Trace:
         source = self._sources[module] = _parsed(module, path, stamp(path))
         if source.package and source.package != module:
             self._source(source.package)
-        for statement in source.acting:
-            self._add(source, statement)
-        for statement in {id(each): each for group in source.defined.values() for each in group}.values():
-            # A decorator of the user's own may put the function in a table.
-            names = {node.id for each in getattr(statement, "decorator_list", ()) for node in ast.walk(each)
-                     if isinstance(node, ast.Name)}  # fmt: skip
-            targets = [target for name in names for target, _ in source.imported.get(name, ())]
-            if users and (names & source.defined.keys() or any(map(modules.is_users, targets))):
+        if users:
+            for target in {target for group in source.imported.values() for target in group}:
+                self._source(target[0])
+                self._source(f"{target[0]}.{target[1]}")
+        for statement in source.statements:
+            if self._acts(source, statement) if users else not _bound(statement):
                 self._add(source, statement)
+
+    def _acts(self, source: _Source, statement: ast.stmt) -> bool:
+        """Whether merely importing the module runs something of the statement that can change the user's own names."""
+
+        def is_own(node: ast.AST) -> bool:
+            names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+            names = {
+                name if name in source.imported or name in source.defined else "*" for name in names - {*dir(builtins)}
+            }
+            origins = [module for name in names for module, _ in source.imported.get(name, ())]
+            return bool(names & source.defined.keys()) or any(map(modules.is_users, origins))
+
+        if isinstance(statement, _DEFINITIONS):  # A decorator may put it in a table.
+            return any(map(is_own, statement.decorator_list))
+        if _bound(statement):
+            calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+            return any(isinstance(each, ast.Attribute) and each.attr in _CHANGING and is_own(each) for each in calls)
+        # Setting a library's options, such as how it prints or draws, changes none of them.
+        return not isinstance(statement, ast.Expr | ast.Assign) or is_own(statement) or "seed" in ast.unparse(statement)
 
     def name(self, module: str, name: str | None, attribute: str | None = None) -> None:
         """Reach `module.name`, or only one `attribute` of it. Without a name, reach the whole module."""
@@ -150,9 +169,8 @@ class Trace:
                 self._add(source, statement)
             for target in source.imported.get(name, ()):
                 self._import(source, name, target, attribute)
-            if name not in source.defined and name not in source.imported:
-                for everything, _ in source.imported.get("*", ()):
-                    self.name(everything, name, attribute)
+            for everything, _ in source.imported.get("*", ()):
+                self.name(everything, name, attribute)
 
     def _import(self, source: _Source, alias: str, target: Imported, attribute: str | None) -> None:
         module, name = target
@@ -161,8 +179,11 @@ class Trace:
             self._texts[source.name].append((0, f"{alias} = {module} {name}"))
         if name:
             self.name(module, name, attribute)
+        elif module.startswith(f"{alias}."):
+            self.name(module, None)
+            self.name(alias, attribute)
         else:
-            self.name(module, None if "." in module and module.startswith(f"{alias}.") else attribute)
+            self.name(module, attribute)
 
     def member(self, name: str | None) -> None:
         """Reach one attribute of the campaign, wherever its classes define it, or else all of them."""
@@ -183,23 +204,57 @@ class Trace:
         if modules.is_users(source.name):
             self._texts[source.name].append((statement.lineno, ast.unparse(statement)))
         nodes = list(_without_annotations(statement))
-        attributes = {id(node.value): node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        attributes = {id(_owner(node.value)): node.attr for node in nodes if isinstance(node, ast.Attribute)
+                      and node.attr != "__class__"}  # fmt: skip
         self.words.update(attributes.values())
+        if in_class:
+            for name in _in_class_scope(statement):
+                self.member(name.id)
         for node in nodes:
             attribute = attributes.get(id(node))
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias, target in source.imports(node):
                     self._import(source, alias, target, None)
-            elif isinstance(node, ast.Call) and ast.unparse(node.func) == "super" and in_class:
-                self.member(attribute)
+            elif isinstance(node, ast.Call):
+                self._call(source, node, attribute)
             elif isinstance(node, ast.Name):
                 self.words.add(node.id)
-                if in_class and node.id in ("self", "cls"):
+                # Outside any class, `self` is that of a decorator's wrapper, or of a function made into a method.
+                if node.id in ("self", "cls") and (in_class or not isinstance(statement, ast.ClassDef)):
                     self.member(attribute)
                     self.member("__init__")
-                elif in_class and not isinstance(statement, _DEFINITIONS):
-                    self.member(node.id)
                 self.name(source.name, None if node.id in _DYNAMIC else node.id, attribute)
+
+    def _call(self, source: _Source, call: ast.Call, attribute: str | None) -> None:
+        function = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+        if function == "super":
+            self.member(attribute)
+        elif function == "__subclasses__":
+            self.name(source.name, None)
+        elif function in _IMPORTING and call.args and isinstance(named := call.args[0], ast.Constant):
+            self.name(str(named.value), None)
+        elif function in ("dict", "str", "repr") and any(
+            getattr(each, "attr", "") == "parameters" for each in call.args
+        ):
+            self.words.add("__dict__")
+
+
+def _owner(node: ast.expr) -> ast.expr:
+    """`type(x).name` and `x.__class__.name` reach what `x.name` does."""
+    if isinstance(node, ast.Attribute) and node.attr == "__class__":
+        return node.value
+    is_type = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "type" and len(node.args) == 1
+    return node.args[0] if is_type else node  # type: ignore[attr-defined]
+
+
+def _in_class_scope(statement: ast.stmt) -> list[ast.Name]:
+    """The names in a statement of a class's body that may be the class's own."""
+    parts: list[ast.AST] = [statement]
+    if isinstance(statement, ast.FunctionDef):
+        parts = [*statement.decorator_list, *statement.args.defaults, *filter(None, statement.args.kw_defaults)]
+    elif isinstance(statement, ast.ClassDef):
+        parts = [*statement.decorator_list, *statement.bases]
+    return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)]
 
 
 def _without_annotations(node: ast.AST) -> Iterator[ast.AST]:

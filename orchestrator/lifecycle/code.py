@@ -9,6 +9,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, chdir
 from functools import cache, cached_property
 from importlib.metadata import entry_points, version
 from pathlib import Path
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "hexworks.campaigns"
 _DECIDE_THE_JOBS = ("jobs", "calculation", "then", "next_jobs", "parameter_type")
+_DECIDE_THE_MODELS = (*_DECIDE_THE_JOBS, "features", "train", "ingest", "chained", "inputs_lead")
 _READ_ANY_PARAMETER = {"model_dump", "model_dump_json", "model_copy", "getattr", "vars", "__dict__"}
 _classes: dict[str, type[Campaign[Any]]] = {}
 _loaded: dict[str, Loaded] = {}
@@ -66,6 +68,12 @@ def family(kind: str) -> str:
     return named[0].stem if (named := file_of(kind)) else kind
 
 
+def at_home(kind: str, root: Path) -> AbstractContextManager[None]:
+    """A campaign's code runs in the folder of its file, or else in the workspace, whoever calls it."""
+    folder = (root / named[0]).parent if (named := file_of(kind)) else root
+    return chdir(folder if folder.is_dir() else root)
+
+
 def notice_edits() -> bool:
     """If the user has edited any code that this process has loaded, load it afresh from now on."""
     if edited := modules.edited():
@@ -81,7 +89,8 @@ def campaign_class(kind: str, root: Path = Path()) -> type[Campaign[Any]]:
         modules.enter((root / named[0]).parent)
     if (key := str(root / kind) if named else kind) not in _classes:
         try:
-            _classes[key] = _from_file(root / named[0], named[1]) if named else _from_entry_point(kind)
+            with at_home(kind, root):
+                _classes[key] = _from_file(root / named[0], named[1]) if named else _from_entry_point(kind)
         except InputError:
             raise
         except Exception:
@@ -120,6 +129,19 @@ def _from_file(file: Path, name: str) -> Any:
     )
 
 
+def _package(chosen: type) -> str:
+    return ".".join(chosen.__module__.split(".")[:2])
+
+
+def _models(value: Any) -> Iterator[BaseModel]:
+    if isinstance(value, BaseModel):
+        yield value
+        value = dict(value)
+    if isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _models(each)
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, BaseModel):
         value = dict(value)
@@ -154,6 +176,10 @@ class Loaded:
         self.reads_role: set[str] = set()
         """Those of `features` and `then` that look at a run's role. Known once `code` is."""
 
+    def at_home(self) -> AbstractContextManager[None]:
+        """Enter this to call the campaign's methods."""
+        return at_home(self.kind, self.workspace.root)
+
     def is_current(self) -> bool:
         """Whether its code and its files are still as they were."""
         return not modules.edited() and self.paths == self._paths()
@@ -183,13 +209,17 @@ class Loaded:
             self.reads_role.add(method)
         model = type(self.campaign.parameters)
         own = model.model_fields.keys() - Parameters.model_fields.keys()
-        methods = {name for each in model.__mro__ if each not in Parameters.__mro__ for name in vars(each)}
+        classes = {base for each in _models(self.campaign.parameters) for base in type(each).__mro__}
+        methods = {name for each in classes - {*Parameters.__mro__} for name in vars(each) if name[:2] != "__"}
         named = model.model_fields.keys() & trace.words if not is_static else set()
-        if not is_static and trace.words & (_READ_ANY_PARAMETER | methods - {"__init__"}):
+        if trace.words & methods:
+            trace.member("parameter_type")
+        if not is_static and trace.words & (_READ_ANY_PARAMETER | methods):
             named |= own
         self._follow_functions(trace, [getattr(self.campaign.parameters, name) for name in named])
         values = {name: self.by_content(self.parameters[name]) for name in named & (own | {"seed"})}
-        return digest([trace.digest(), values])[:32] if trace.digest() or values else ""
+        ours = [_package(each) for each in type(self.campaign).__mro__ if method in vars(each)]
+        return digest([trace.digest(), values, next(each for each in ours if not modules.is_users(each))])[:32]
 
     def _paths(self) -> dict[str, str]:
         values = list(_leaves(self.campaign.parameters))
@@ -209,15 +239,17 @@ class Loaded:
     @cached_property
     def code(self) -> Code:
         """See Code."""
-        everything = self._trace(None)
-        self._follow_functions(everything, self.campaign.parameters)
-        ours = {".".join(each.__module__.split(".")[:2]) for each in type(self.campaign).__mro__}
+        everything, models = self._trace(None), self._trace(*_DECIDE_THE_MODELS)
+        for trace in (everything, models):
+            self._follow_functions(trace, self.campaign.parameters)
+        ours = set(map(_package, type(self.campaign).__mro__))
         root = self.workspace.root
         return {
             "jobs": self._trace(*_DECIDE_THE_JOBS).digest(),
             "then": self._digest_of("then") if self.campaign.chained else "",
             "features": self._digest_of("features"),
             "ingest": self._trace("ingest").digest(),
+            "models": models.digest(),
             "all": everything.digest(),
             "library": _library_digest(
                 frozenset({"analysis", *(each for each in ours if each.startswith("workflows"))})

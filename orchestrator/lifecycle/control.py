@@ -45,6 +45,8 @@ def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
                 return revised
         elif all(campaign.get(key) == value for key, value in wanted.items()):
             return _go_on(store, campaign, always=False)[1]
+        elif campaign["state"] == "completed" and campaign["code"] and campaign["code"]["all"] != loaded.code["all"]:
+            transitions.report_again(store, campaign, wanted)
         else:
             transitions.restate(store, campaign, wanted)
         campaign = store.campaigns.get(name)

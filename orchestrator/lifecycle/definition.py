@@ -19,6 +19,7 @@ from orchestrator.lifecycle.identity import Identifier
 from orchestrator.results import archive
 from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument, Code
+from orchestrator.validation import validate
 
 JOBS_CHECKED = 100
 
@@ -47,6 +48,17 @@ class Listed:
 
 def check(loaded: Loaded) -> str:
     """Raise InputError unless the campaign can run here. Returns the digest of its first jobs."""
+    again = validate(type(loaded.campaign.parameters), loaded.parameters, loaded.kind).model_dump(mode="json")
+    if changing := [key for key, value in loaded.parameters.items() if again[key] != value]:
+        raise InputError(
+            f"{loaded.kind}: a validator changes `{changing[0]}` each time, and stored parameters are checked again "
+            "whenever they are read. Convert the value where it is used"
+        )
+    with loaded.at_home():
+        return _check_jobs(loaded)
+
+
+def _check_jobs(loaded: Loaded) -> str:
     campaign, site = loaded.campaign, loaded.workspace.site
     mpi_launcher(site, ["localhost"])
     records = archive.known_results(campaign)
@@ -85,17 +97,18 @@ def load(workspace: Workspace, campaign: CampaignDocument, afresh: bool = True) 
     parameters = campaign["parameters"]
     if afresh:
         code.notice_edits()
-    for migration in code.campaign_class(campaign["kind"], workspace.root).migrations[campaign["migrated"] :]:
+    chosen = code.campaign_class(campaign["kind"], workspace.root)
+    for migration in chosen.migrations[campaign["migrated"] :]:
         parameters = migration(dict(parameters))
-    return code.load(workspace, campaign["kind"], parameters, afresh)
+    return code.load(workspace, campaign["kind"], {**chosen.earlier_defaults, **parameters}, afresh)
 
 
 def has_other_code(stored: Code | None, now: Code) -> bool:
     """Whether the code may give other results. An upgrade of hexworks alone does not count."""
     if stored is None:
-        return bool(now["all"])
+        return bool(now["models"])
     is_edited = stored["library"] != now["library"] and stored["version"] == now["version"]
-    return is_edited or stored["all"] != now["all"]
+    return is_edited or stored["models"] != now["models"]
 
 
 def has_other_jobs_code(stored: Code | None, now: Code) -> bool:
@@ -115,10 +128,11 @@ def is_as_planned(store: Store, campaign: CampaignDocument, loaded: Loaded) -> b
     """Whether each stored job is still the calculation that its inputs give, with today's engines and files."""
     name, files, identify = campaign["_id"], StoredFiles(loaded.workspace), Identifier(loaded.workspace.site)
     try:
-        return all(
-            identify(loaded.campaign.calculation(files.resolve(use["inputs"]))).describes(job)
-            for job in store.members.own(name, campaign["revision"])
-            for use in job["member"][name]["uses"]
-        )
+        with loaded.at_home():
+            return all(
+                identify(loaded.campaign.calculation(files.resolve(use["inputs"]))).describes(job)
+                for job in store.members.own(name, campaign["revision"])
+                for use in job["member"][name]["uses"]
+            )
     except Exception:  # Planning afresh mends a stored file that has gone, and reports anything else.
         return False

@@ -42,8 +42,10 @@ class Enrolment:
         self._records = archive.known_results(loaded.campaign)
         if self._family not in (families := store.jobs.families()):
             store.jobs.add_family(self._family)
-        archived = {records[0].get("kind", self._family) for records in self._records.values()}
-        self._families = [self._family, *sorted({*families, *archived} - {self._family})]
+        # An archive of format 1 does not say of which kind its jobs are.
+        archived = {first.get("kind") for first, *_ in self._records.values()}
+        families += code.kinds() if None in archived else []
+        self._families = [self._family, *sorted({*families, *filter(None, archived)} - {self._family})]
 
     def add(self, uses: Sequence[Use]) -> list[JobDocument]:
         """Store a job for each use, whose inputs are as the database holds them."""
@@ -81,7 +83,7 @@ class Enrolment:
             archive.apply(job, self._records[job["_id"]][0])
         for table, field in ((self._store.features, "features"), (self._store.sequels, "then")):
             found = {job["_id"]: (job, archive.entries(self._records[job["_id"]], field)) for job in jobs}
-            known = table.of(list(found)) if found else {}
+            known = table.of(list(found), values=False) if found else {}
             table.save(None, [Choice(job, known.get(key, ()), entries) for key, (job, entries) in found.items()])
 
 

@@ -35,6 +35,18 @@ def _delete_bulk(workspace: Workspace, store: Store, jobs: Sequence[JobDocument]
         store.storage.bulk_deleted(batch)
 
 
+def _refuse_if_unplanned(store: Store, but: str | None = None) -> None:
+    unplanned = [
+        each["_id"] for each in store.campaigns.all(running=True) if each["phase"] == "plan" and not each["round"]
+    ]
+    unplanned += [seed.name for seed in store.queue.seeds() if seed.state != "FIZZLED"]
+    if names := [name for name in unplanned if name != but]:
+        raise InputError(
+            f"nothing was removed, because {names[0]} has been added but not yet planned, and may need these files. "
+            "Let a pilot plan it first"
+        )
+
+
 def drop_trajectories(workspace: Workspace, store: Store, name: str, job_ids: Sequence[str]) -> None:
     """Delete the bulk files of those jobs that every campaign has analysed, and that none wants to keep."""
     consenting = [each["_id"] for each in store.campaigns.all() if not each["parameters"]["keep_trajectories"]]
@@ -61,6 +73,7 @@ class Cleaning:
 
     def carry_out(self) -> None:
         """Delete them."""
+        _refuse_if_unplanned(self.store)
         _delete_bulk(self.workspace, self.store, self._jobs())
 
 
@@ -99,9 +112,7 @@ class Deletion:
     def carry_out(self) -> None:
         """The campaign's document goes last, so that this can be run again if it is cut off."""
         store, name = self.store, self.name
-        if any(each["state"] == "running" and each["phase"] == "plan" and each["step"] and "attempt" in each["step"]
-               for each in store.campaigns.all() if each["_id"] != name):  # fmt: skip
-            raise InputError("another campaign is being planned, and may want these files. Try again in a moment")
+        _refuse_if_unplanned(store, but=name)
         control.cancel(store, name)
         stored = self._stored()
         for batch in batches([job["_id"] for job in store.storage.sole_jobs(name)], 1000):

@@ -16,7 +16,15 @@ from orchestrator.store.base import now, token
 from orchestrator.store.documents import CampaignDocument, StepName
 
 Changed = CampaignDocument | None
-_RUNNING = {"state": "running", "paused": False, "message": "", "step": None, "losses": 0, "streak": None}
+_RUNNING: dict[str, Any] = {
+    "state": "running",
+    "paused": False,
+    "message": "",
+    "step": None,
+    "losses": 0,
+    "streak": None,
+}
+_RUNNING["unasked"] = 0
 _UNPLANNED = {"round": 0, "phase": "plan", "next_reduce": 0.0, "models": None, "untrained": False}
 
 
@@ -59,6 +67,11 @@ def resume(store: Store, campaign: CampaignDocument, queue: bool = True) -> Chan
     if campaign["phase"] == "report":
         changes["models"] = None
     return store.campaigns.update(campaign, changes)
+
+
+def report_again(store: Store, campaign: CampaignDocument, definition: Mapping[str, Any]) -> Changed:
+    """Only the code that draws a complete campaign's report has changed."""
+    return store.campaigns.update(campaign, {**definition, "state": "running"})
 
 
 def queue_again(store: Store, campaign: CampaignDocument) -> Changed:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from orchestrator.campaign import Run
-from orchestrator.host import mpi
+from orchestrator.host import modules, mpi
 from orchestrator.host.files import digest
 from orchestrator.host.stored import StoredFiles
-from orchestrator.lifecycle import ingest
-from orchestrator.lifecycle.code import Loaded, family
+from orchestrator.lifecycle import code, ingest
+from orchestrator.lifecycle.code import Loaded
 from orchestrator.lifecycle.definition import Listed
 from orchestrator.steps.rank import Answer, ask
 from orchestrator.steps.step import check_unedited
@@ -36,12 +36,15 @@ class Finding:
     entries: dict[int, Entry] = field(default_factory=dict)
     failure: Failure | None = None
     is_replaceable: bool = False
+    is_assumed: bool = False
     unanswered: int = 0
 
     @property
     def mark(self) -> Mark | None:
         """What the job is to be marked with."""
-        return self.failure and ("gone" if self.failure["cause"] == GONE else "failed")
+        if self.failure:
+            return "gone" if self.failure["cause"] == GONE else "failed"
+        return "assumed" if self.is_assumed else None
 
 
 class Analyser:
@@ -67,18 +70,29 @@ class Analyser:
         for entry in (entry for entry in finding.known if entry.made["attempt"] == made["attempt"]):
             inputs = entry.made["inputs"]
             if isinstance(inputs, dict):
-                # Format 1 has no note of the code, so it is taken to be the first that its own kind of campaign brings.
-                is_first = self._name in entry.stored["campaigns"] or all(
-                    each.made["code"] is None for each in finding.known
+                is_same = self._inherits(finding, entry) and all(
+                    use["inputs"].get(key, value) == value for key, value in inputs.items()
                 )
-                is_same = is_first and finding.job["kind"] == family(self._campaign["kind"])
-                is_same = is_same and all(use["inputs"].get(key, value) == value for key, value in inputs.items())
             else:
                 is_same = (entry.made["code"], inputs) == (made["code"], made["inputs"])
             if is_same:
                 finding.is_replaceable = True
-                return Entry(made, entry.values)
+                return Entry(made, self._table.with_values([entry])[0].values)
         return None
+
+    def _inherits(self, finding: Finding, entry: Entry) -> bool:
+        """Format 1 has no note of the code. It is taken to be the first that the job's own kind of campaign brings."""
+        kind, own = finding.job["kind"], type(self._loaded.campaign)
+        if kind not in self._installed or own.features is not code.campaign_class(kind).features:
+            return False
+        if not modules.is_users(own.features.__module__):
+            return True
+        finding.is_assumed = finding.job["provenance"]["source"] != "ingested"
+        return self._name in entry.stored["campaigns"] or all(each.made["code"] is None for each in finding.known)
+
+    @cached_property
+    def _installed(self) -> list[str]:
+        return code.kinds()
 
     def _run(self, job: JobDocument, use: Use) -> Run:
         folder = self._worker.workspace.root / name if (name := job.get("folder")) else None
@@ -89,7 +103,7 @@ class Analyser:
         """Batches of findings, whose entries have been stored. The caller records them on the jobs."""
         asked: list[tuple[Finding, int]] = []
         for batch in batches(jobs, BATCH):
-            known = self._table.of([job["_id"] for job in batch])
+            known = self._table.of([job["_id"] for job in batch], values=False)
             findings = [self._look_up(job, known[job["_id"]], asked) for job in batch]
             if ready := [finding for finding in findings if not finding.unanswered]:
                 yield self._save(ready)
@@ -119,30 +133,30 @@ class Analyser:
             else:
                 finding.unanswered += 1
                 asked.append((finding, place))
-        if finding.unanswered:
-            finding.known = [entry.without_values() for entry in known]
         return finding
 
     def _take(self, finding: Finding, place: int, answer: Answer | None, crash: str | None) -> Finding:
-        job, method = finding.job, self._method
+        job, method, entry = finding.job, self._method, None
         use = job["member"][self._name]["uses"][place]
         finding.unanswered -= 1
         if answer is None:
             finding.failure = Failure(cause=f"{method}() gave no answer", message=crash or "")
-        elif answer.error:
-            finding.failure = Failure(cause=f"{method}() raised {answer.error[0]}", message=answer.error[1][-2000:])
-        elif not answer.lacks_files:
+        elif answer.lacks_files or answer.error:
+            # Format 1 did not list a job's files, so that one is gone shows only when it is opened.
+            if answer.lacks_files or (finding.known and answer.error and answer.error[0] == "FileNotFoundError"):
+                entry = self._stand_in(finding, use)
+            if entry:
+                finding.entries[place] = entry
+            elif answer.error:
+                finding.failure = Failure(cause=f"{method}() raised {answer.error[0]}", message=answer.error[1][-2000:])
+            else:
+                finding.failure = Failure(cause=GONE, message=f"{method}() needs them")
+        else:
             try:
                 finding.entries[place] = Entry(self._made(job, use), self._stored(answer.value))
                 finding.is_replaceable = answer.is_whole
             except ValueError as error:
                 finding.failure = Failure(cause=f"{method}() gave what cannot be kept", message=str(error))
-        else:
-            finding.known = self._table.of([job["_id"]])[job["_id"]]
-            if entry := self._stand_in(finding, use):
-                finding.entries[place] = entry
-            else:
-                finding.failure = Failure(cause=GONE, message=f"{method}() needs them")
         return finding
 
     def _stored(self, value: Any) -> dict[str, Any]:
@@ -151,6 +165,10 @@ class Analyser:
         return storable({"jobs": [{"inputs": job.inputs, "role": job.role} for job in Listed(value, self._files)]})
 
     def _save(self, findings: list[Finding]) -> list[Finding]:
+        kept = [(each, place) for each in findings for place, entry in each.entries.items() if entry.stored]
+        whole = self._table.with_values([each.entries[place] for each, place in kept])
+        for (finding, place), entry in zip(kept, whole, strict=True):
+            finding.entries[place] = entry
         choices = [
             Choice(each.job, each.known, [] if each.failure else list(each.entries.values()), each.is_replaceable)
             for each in findings

@@ -26,7 +26,8 @@ class Answer:
 def ask(loaded: Loaded, method: Literal["features", "then"], run: Run) -> Answer:
     """Whatever the campaign's code does, there is an answer."""
     try:
-        value = loaded.campaign.features(run) if method == "features" else list(loaded.campaign.then(run))
+        with loaded.at_home():
+            value = loaded.campaign.features(run) if method == "features" else list(loaded.campaign.then(run))
         return Answer(value, is_whole=run.is_whole)
     except FilesGoneError:
         return Answer(lacks_files=True)

@@ -6,7 +6,7 @@ import contextlib
 
 from orchestrator.errors import InputError
 from orchestrator.host.workspace import Workspace
-from orchestrator.lifecycle import definition, transitions
+from orchestrator.lifecycle import code, definition, transitions
 from orchestrator.lifecycle.code import Loaded
 from orchestrator.results.folder import file_names, publish
 from orchestrator.steps.worker import Worker
@@ -28,12 +28,13 @@ def page(workspace: Workspace, store: Store, campaign: CampaignDocument) -> byte
     """The report as the campaign stands. Code that cannot be imported, or that is not what ran, draws nothing."""
     from orchestrator.results.report import render
 
-    code = None
+    drawing = None
     with contextlib.suppress(InputError):
         loaded = definition.load(workspace, campaign)
-        if not campaign["code"] or campaign["code"]["all"] == loaded.code["all"]:
-            code = loaded.campaign
-    return render(workspace, store, campaign, code)
+        if not campaign["code"] or campaign["code"]["models"] == loaded.code["models"]:
+            drawing = loaded.campaign
+    with code.at_home(campaign["kind"], workspace.root):
+        return render(workspace, store, campaign, drawing)
 
 
 def restore(workspace: Workspace, store: Store, campaign: CampaignDocument) -> None:

@@ -71,7 +71,8 @@ def _run_all(worker: Worker, spec: Mapping[str, Any], ended: dict[str, JobDocume
             # Very short jobs share a journaled write. If a crash comes before it, recovery runs them again.
             due = job_id == ids[-1] or campaign["chained"] or time.monotonic() - flushed > attempt.UNJOURNALED_SECONDS
             flushed = time.monotonic() if due else flushed
-            job = job and attempt.run(worker, campaign, job, ranks, due)
+            with code.at_home(campaign["kind"], worker.workspace.root):
+                job = job and attempt.run(worker, campaign, job, ranks, due)
         except InterruptionError:
             return ids[:index]
         except DecisionError as question:
@@ -112,4 +113,5 @@ def _follow(worker: Worker, campaign: CampaignDocument, job: JobDocument) -> Non
         code.notice_edits()
         loaded = definition.load(worker.workspace, campaign, afresh=False)
         if not definition.has_other_jobs_code(campaign["code"], loaded.code):
-            chains.follow(worker, campaign, loaded, [job], on_ranks=False)
+            with loaded.at_home():
+                chains.follow(worker, campaign, loaded, [job], on_ranks=False)

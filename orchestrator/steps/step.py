@@ -12,6 +12,7 @@ from orchestrator.steps.worker import Worker
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.documents import CampaignDocument, StepName
 
+MAX_UNASKED_REVISIONS = 50
 Work = Callable[[Worker, CampaignDocument, Loaded], None]
 """Does a step, and closes it by one of the transitions."""
 
@@ -48,7 +49,9 @@ def take(worker: Worker, name: str, step: StepName, fw_id: int, work: Work) -> s
     try:
         worker.wait_for_room()
         with worker.watched():
-            work(worker, *_with_code(worker, campaign))
+            campaign, loaded = _with_code(worker, campaign)
+            with loaded.at_home():
+                work(worker, campaign, loaded)
     except DecisionError as question:
         failed = transitions.fail_step(store, campaign, f"paused, because {question}", paused=True)
     except (Exception, FilesGoneError, SystemExit) as error:
@@ -67,6 +70,8 @@ def _with_code(worker: Worker, campaign: CampaignDocument) -> tuple[CampaignDocu
     store = worker.store
     loaded = definition.load(worker.workspace, campaign)
     wanted = definition.of(loaded)
+    if campaign["phase"] == "report" and campaign["files"] is not None:
+        wanted["files"] = campaign["files"]  # Training may have written to one. The next `add` looks again.
     if all(campaign.get(key) == value for key, value in wanted.items()):
         return campaign, loaded
     if definition.has_other_jobs_code(campaign["code"], loaded.code):
@@ -75,13 +80,21 @@ def _with_code(worker: Worker, campaign: CampaignDocument) -> tuple[CampaignDocu
         None,
         wanted["files"],
     )
-    is_planned = campaign["phase"] != "plan" or campaign["round"] or campaign["carry"]
-    if is_edited and is_planned:
-        if not definition.is_as_planned(store, campaign, loaded):
-            raise DecisionError(changed_jobs(campaign))
-        if campaign["phase"] != "plan" or campaign["round"]:
-            transitions.revise(store, campaign, wanted, same_jobs=True)
-            raise InterruptionError("the analysis was edited", planned=True)
+    has_first_jobs = campaign["phase"] != "plan" or campaign["round"]
+    if is_edited and (has_first_jobs or campaign["carry"]) and not definition.is_as_planned(store, campaign, loaded):
+        raise DecisionError(changed_jobs(campaign))
+    if is_edited and campaign["round"] and campaign["code"]:
+        raise DecisionError(
+            "its analysis or a file that it names has been edited, which may choose other jobs for its later rounds. "
+            f"Run its campaign file again to accept that, or undo the change and run `hexworks retry {campaign['_id']}`"
+        )
+    if is_edited and has_first_jobs and not campaign["round"]:
+        if campaign["unasked"] >= MAX_UNASKED_REVISIONS:
+            raise DecisionError(
+                "its code, or a file that a parameter names, keeps changing. Does the campaign write to it?"
+            )
+        transitions.revise(store, campaign, {**wanted, "unasked": campaign["unasked"] + 1}, same_jobs=True)
+        raise InterruptionError("the analysis was edited", planned=True)
     if not (restated := transitions.restate(store, campaign, wanted)):
         raise InterruptionError("the campaign was changed", planned=True)
     return restated, loaded

@@ -8,11 +8,11 @@ from typing import Any
 
 from orchestrator import FORMAT
 from orchestrator.dataset import Dataset
-from orchestrator.errors import DecisionError, WorkError
+from orchestrator.errors import DecisionError, InterruptionError, WorkError
+from orchestrator.host import modules
 from orchestrator.lifecycle import transitions
 from orchestrator.lifecycle.code import Loaded
 from orchestrator.models import Model
-from orchestrator.steps.step import check_unedited
 from orchestrator.steps.worker import Worker
 from orchestrator.store import Store
 from orchestrator.store.base import batches, now
@@ -36,7 +36,8 @@ def train(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
     left_out = {"failed_jobs": _count_failed(store, campaign)}
     left_out["runs_with_other_settings"] = store.results.count_foreign(name, data.all_settings)
     models = list(loaded.campaign.train(data))
-    check_unedited(loaded)
+    if modules.edited():
+        raise InterruptionError("the campaign's code was edited", planned=True)
     earlier = store.models.attempts(campaign)
     if models:
         provenance = {
@@ -44,7 +45,7 @@ def train(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
             "kind": campaign["kind"],
             "revision": campaign["revision"],
             "hexworks_version": loaded.code["version"],
-            "code": {key: loaded.code[key] for key in ("features", "all", "library")},
+            "code": {key: loaded.code[key] for key in ("features", "models", "library")},
             "settings": data.settings,
             "engine_versions": [version for version, _ in store.jobs.tally(name, "provenance.engine_version")],
             "left_out": left_out,
@@ -99,6 +100,11 @@ def _message(store: Store, campaign: CampaignDocument, left_out: dict[str, int])
     name, parameters = campaign["_id"], campaign["parameters"]
     counts = [f"{count} {what.replace('_', ' ')}" for what, count in left_out.items() if count]
     notes = [f"training left out {' and '.join(counts)}"] if counts else []
+    if assumed := store.members.count(name, "assumed"):
+        notes.append(
+            f"{assumed} jobs keep the features that hexworks 0.2 made, since their files are gone; if you have edited "
+            "`features` since they ran, `hexworks rerun` them"
+        )
     if repeated := store.members.count(name, "repeated"):
         notes.append(f"{repeated} calculations were asked for more than once, and count once, in their first role")
     if (parameters["use_published"] or parameters["load"]) and "loaded" not in dict(

@@ -12,6 +12,7 @@ from pymongo import ReplaceOne, UpdateOne
 from pymongo.database import Database
 
 from orchestrator import FORMAT
+from orchestrator.errors import InterruptionError
 from orchestrator.host.files import digest
 from orchestrator.store.base import Patience, Table, patient, token, write_all
 from orchestrator.store.documents import JobDocument, Made
@@ -32,10 +33,6 @@ class Entry:
     def key(self) -> str:
         """Tells it from the job's other entries."""
         return str(self.stored["_made"]["key"]) if self.stored else digest(self.made)[:16]
-
-    def without_values(self) -> Entry:
-        """Enough to tell what it is and to replace it."""
-        return Entry(self.made, {}, {key: self.stored[key] for key in ("_id", "campaigns", "_made")})
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Entry:
@@ -76,12 +73,22 @@ class Derived(Table):
         self.collection.create_index("job_id")
 
     @patient
-    def of(self, job_ids: Sequence[str]) -> dict[str, list[Entry]]:
-        """All entries of these jobs."""
+    def of(self, job_ids: Sequence[str], values: bool = True) -> dict[str, list[Entry]]:
+        """All entries of these jobs, with their values or only with what made them."""
         found = defaultdict(list)
-        for document in self.collection.find({"job_id": {"$in": job_ids}}):
+        for document in self.collection.find({"job_id": {"$in": job_ids}}, None if values else _OURS):
             found[document["job_id"]].append(Entry.from_document(document))
         return found
+
+    @patient
+    def with_values(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The same entries, whole. Raises InterruptionError if another writer has replaced one."""
+        found = self.collection.find({"_id": {"$in": [entry.stored["_id"] for entry in entries]}}) if entries else ()
+        whole = {(each["_id"], each["_made"]["key"]): Entry.from_document(each) for each in found}
+        try:
+            return [whole[entry.stored["_id"], entry.key] for entry in entries]
+        except KeyError:
+            raise InterruptionError("features were replaced while they were being read", planned=True) from None
 
     @patient
     def keys(self, job_ids: Sequence[str]) -> set[tuple[str, str]]:

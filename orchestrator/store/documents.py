@@ -10,8 +10,9 @@ CampaignState = Literal["running", "completed", "failed", "cancelled"]
 Phase = Literal["plan", "enqueue", "simulate", "report"]
 StepName = Literal["Plan", "Reduce", "Train", "Report"]
 Analysis = Literal["features", "then"]
-Mark = Literal["features", "then", "failed", "gone", "repeated"]
-"""What a campaign notes on a job: an analysis that is due, that failed or that lacks its files, or a repeated use."""
+Mark = Literal["features", "then", "failed", "gone", "assumed", "repeated"]
+"""What a campaign notes on a job: an analysis that is due, failed, lacks its files or is taken on trust from format 1,
+or a repeated use."""
 
 
 class Step(TypedDict):
@@ -32,6 +33,8 @@ class Code(TypedDict):
     features: str
     """The user's code and the parameters that the method can reach."""
     ingest: str
+    models: str
+    """The user's code that decides the jobs, the features or the models."""
     all: str
     """All of the user's code."""
     library: str
@@ -58,6 +61,8 @@ class CampaignDocument(TypedDict):
     """A digest of the first jobs' inputs and roles, as Plan stored them."""
     carry: int | None
     """A revision whose first jobs this one takes over as they are, because only the analysis has changed."""
+    unasked: int
+    """Revisions that edits have started since the user last added or resumed it."""
     redo: int
     """How often the user has asked for the features to be made again."""
     models: str | None

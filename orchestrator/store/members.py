@@ -174,7 +174,7 @@ class Members(Table):
             member = job["member"][name]
             current = {"_id": job["_id"], "state": "done", "attempt": job["attempt"], f"{field}.stamp": member["stamp"]}
             member["stamp"] = token()
-            changes = {field: member} | ({"reduced": True} if "features" in met and not new else {})
+            changes = {field: member} | ({"reduced": True} if "features" in met and new in (None, "assumed") else {})
             if new:
                 writes.append(UpdateOne(current, [{"$set": _literal(changes) | _marking(name, met, [new])}]))
             else:

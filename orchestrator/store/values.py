@@ -13,6 +13,7 @@ MAX_BYTES = 15 * 2**20
 MAX_DEPTH = 50
 _ARRAY_KEYS = {"dtype", "shape", "data"}
 _PAIRS = "_pairs"
+_ROW_FIELDS = ("job_id", "role", "round", "core_seconds", "corrections", "source", "folder", "parents")
 SCALARS = (str, int, float, bool, type(None))
 
 
@@ -77,12 +78,13 @@ def scalars(
 
     A value whose name is taken by another becomes `feature_NAME`, `input_NAME` or `result_NAME`.
     """
-    shown: dict[str, Any] = {}
+    parts = {"input": inputs, "result": result}
+    shown = {f"{part}_{key}": each[key] for part, each in parts.items() for key in _ROW_FIELDS if key in each}
     for key in (key for key in inputs if key in result and inputs[key] != result[key]):
         shown |= {key: inputs[key], f"result_{key}": result[key]} if inputs_lead else {f"input_{key}": inputs[key]}
     for key, value in features[_PAIRS] if features.keys() == {_PAIRS} else features.items():
         if type(value) in SCALARS and type(key) is str and not key.startswith(("_", "$")):
             others = [each[key] for each in (inputs, result) if key in each]
             if value not in others:
-                shown[f"feature_{key}" if others else key] = value
+                shown[f"feature_{key}" if others or key in _ROW_FIELDS else key] = value
     return shown

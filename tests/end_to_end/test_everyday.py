@@ -97,7 +97,9 @@ def jobs(self):
     for index in range(5):
         (lab.root / f"workflows/{index}.txt").write_text(str(index))
     lab("run", lab.campaign(source, "small", jobs=2))
-    lab("run", lab.campaign(source, "large", jobs=5))
+    lab("add", lab.campaign(source, "large", jobs=5))
+    assert "large has been added but not yet planned" in lab("delete", "small", "--yes", status=2).stderr
+    lab("pilot")
     assert "3 bulk files of 3 jobs of large, and frees 30.0 kB" in lab("clean", "large", status=2, input="").stdout
     assert len(list(lab.root.glob("runs/*/*/*/big.dump"))) == 5
     lab("clean", "large", "--yes")

@@ -215,3 +215,75 @@ def test_an_upgrade_alone_reruns_nothing_and_loses_no_feature_whose_files_are_go
     assert "complete already" in lab("add", file).stdout
     assert "the mean of 3 is 2" in lab("run", file, *sets(jobs=3)).stdout
     assert lab.attempts().items() >= before.items()
+
+
+def test_an_edit_to_the_report_alone_trains_nothing_and_one_to_training_asks_before_later_rounds_change(lab):
+    source = """
+    def next_jobs(self, data, models):
+        return [] if data.round else [Job({"index": 7, "seed": 0, "seconds": 0})]
+
+    def methods(self):
+        return "Teh methods"
+    """
+    file = lab.campaign(source, jobs=1)
+    lab("run", file)
+    models = list(lab.db.models.find())
+    lab.edit("Teh", "The")
+    lab("run", file)
+    assert "The methods" in (lab.root / "results/toy/report.html").read_text()
+    assert list(lab.db.models.find()) == models
+    lab.edit("the mean of", "a mean of")
+    lab("retry", "toy")
+    lab("pilot")
+    assert "later rounds" in lab.status()["message"]
+    assert "a mean of 2" in lab("run", file).stdout
+
+
+def test_a_campaigns_code_finds_its_own_files_and_may_write_to_one_that_it_names(lab):
+    source = """
+    class Own(Parameters):
+        log: Path = HERE / "log.txt"
+        Mass_u: float = 12
+
+    parameter_type = Own
+
+    def jobs(self):
+        return [Job({"index": 1, "seed": 0, "seconds": 0, "source": path}) for path in Path("own").glob("*")]
+
+    def train(self, data):
+        self.parameters.log.write_text(str(time.time()))
+        return []
+    """
+    file = lab.campaign(source, mass_u=13)
+    (lab.root / "workflows/own").mkdir()
+    for name in ("own/a.xyz", "log.txt"):
+        (lab.root / "workflows" / name).touch()
+    lab("run", file)
+    assert [(row["source"], row["input_source"]) for row in lab.rows()] == [("run", "a.xyz")]
+    assert lab.db.campaigns.find_one()["parameters"]["Mass_u"] == 13
+
+
+def test_a_validator_that_changes_its_value_each_time_is_refused(lab):
+    source = """
+    class Own(Parameters):
+        warmer = __import__("pydantic").field_validator("scale")(lambda value: value + 273)
+
+    parameter_type = Own
+    """
+    assert "a validator changes `scale`" in lab("add", lab.campaign(source, scale=27), status=2).stderr
+
+
+@pytest.mark.parametrize("own_features", [False, True])
+def test_a_subclass_of_a_shipped_campaign_loads_its_results_but_only_features_that_are_its_own_too(lab, own_features):
+    body = "features = staticmethod(lambda run: {'files': str(run.folder)})" if own_features else "pass"
+    (lab.root / (kind := "vacancy.py" if own_features else "mine.py")).write_text(
+        f"import workflows.vacancy.campaign as ours\nclass Mine(ours.VacancyCampaign):\n    {body}\n"
+        "    train = figures = lambda *_: []"
+    )
+    sheets = {"train": {"count": 2, "rows": 38, "columns": 19}}
+    file = lab.write("workflows/vacancy.yaml", "mine.yaml", kind, sheets=sheets, use_published=True)
+    said = lab("run", file, status=int(own_features)).stdout
+    assert ("which are gone" in said) == own_features
+    assert [(row["source"], "mean_variance" in row) for row in lab.rows("vacancy")] == [
+        ("loaded", not own_features)
+    ] * 2

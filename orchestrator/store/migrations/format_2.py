@@ -42,7 +42,15 @@ def migrate(db: Database[Any], workspace: Workspace) -> Iterator[None]:
         own = {"campaign": campaign["_id"], "revision": campaign["revision"]}
         latest = db.models.find_one(own, {"attempt": True}, sort=[("round", -1)]) or {}
         unknown = dict.fromkeys(["code", "files", "planned", "carry", "streak"])
-        new = {"format": 2, "models": latest.get("attempt"), "migrated": 0, "redo": 0, "chained": False, **unknown}
+        new = {
+            "format": 2,
+            "models": latest.get("attempt"),
+            "migrated": 0,
+            "redo": 0,
+            "unasked": 0,
+            "chained": False,
+            **unknown,
+        }
         db.campaigns.update_one({"_id": campaign["_id"], **OLD}, {"$set": new, "$unset": {"fingerprint": 1}})
     Queue(db, Patience(0)).rename_refusals()
 
