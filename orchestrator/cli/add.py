@@ -12,10 +12,7 @@ if TYPE_CHECKING:
 
 
 def add_loaded(loaded: Loaded) -> tuple[Workspace, Store, str]:
-    """Everything is checked before anything is stored."""
-    from orchestrator.store import database
-
-    database.start_early(loaded.workspace)
+    """Everything is checked before the database is touched."""
     from orchestrator.lifecycle import control, definition, gates
     from orchestrator.steps import report
 

@@ -44,12 +44,6 @@ def connection(workspace: Workspace) -> tuple[str, dict[str, Any]]:
     return address.name or "hexworks", copy.connection(server.folder / "db")
 
 
-def start_early(workspace: Workspace) -> None:
-    """Have the embedded server start while the caller checks its input."""
-    if workspace.is_writable and Address.of(workspace).embedded:
-        Server(workspace).ensure_keeper()
-
-
 def stock_launchpad(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """A FireWorks launchpad file. FireWorks prints `host` in its errors, so no secret goes there."""
     options = {key: value for key, value in options.items() if value is not None}

@@ -44,6 +44,19 @@ def test_a_database_that_is_away_for_40_seconds_costs_no_job(lab):
     assert lab.db.fireworks.distinct("state") == ["COMPLETED"]
 
 
+def test_a_second_login_node_leaves_a_database_alone_whose_keeper_has_died(lab):
+    lab("run", SELFTEST, *sets(jobs=2, seconds=0))
+    mongod = lab.server.process("mongod")
+    lab.server.process("keeper").kill()
+    os.utime(lab.root / ".hexworks/keeper.json", (0, 0))
+    there = ["unshare", "--uts", *ELSEWHERE.split()[2:], "sh", "-c", f"hostname login2; {BIN}/hexworks status"]
+    assert lab.spawn(*there).wait(60) == 0, lab.log()
+    assert "selftest (completed)" in lab.log()
+    assert lab.server.process("mongod") == mongod
+    lab("db", "stop")
+    assert not lab.server.process("mongod")
+
+
 def fill(path):
     with contextlib.suppress(OSError), path.open("wb", buffering=0) as filler:
         while True:

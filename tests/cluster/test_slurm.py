@@ -38,6 +38,21 @@ def test_qlaunch_finishes_both_studies_with_a_reduce_across_both_nodes(lab):
     assert lab.db.jobs.distinct("provenance.host") == ["n1", "n2"]
 
 
+def test_a_campaign_in_one_file_with_both_engines_finishes_through_stock_tools(lab):
+    lab.queue(nodes=2, ntasks_per_node=1)
+    lab.stock(f"lpad add {CHECKOUT}/docs/example/warm-gap.yaml; qlaunch singleshot")
+    drained(lab)
+    lab.assert_complete(15, "warm-gap")
+    assert lab.db.jobs.distinct("provenance.host") == ["n1", "n2"]
+
+
+def test_feed_says_that_a_job_cannot_fit_and_submits_nothing(lab):
+    lab("add", SELFTEST, *sets(jobs=1, seconds=3600))
+    lab.stock("rlaunch singleshot")
+    assert "Raise `walltime`" in lab("feed", status=2).stderr
+    assert not list(lab.root.glob("logs/slurm-*.out"))
+
+
 def test_qlaunch_rapidfire(lab):
     lab.configure(idle_seconds=5)
     lab.stock(f"lpad add {lab.write(SELFTEST, jobs=30, seconds=0.3)}; qlaunch rapidfire -m 2 --sleep 2")

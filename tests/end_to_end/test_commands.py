@@ -74,9 +74,10 @@ def test_training_goes_ahead_under_the_failure_fraction_and_says_what_it_left_ou
 
 def test_a_campaign_pauses_when_its_first_jobs_all_fail_and_retry_resumes_it(lab):
     """The engine here reports its version, but then stops on an error of its own."""
-    lab.configure(lammps={"command": "lmp -var unused 1 -package nonsense"})
     sheets = {"train": {**TINY_VACANCY["sheets"]["train"], "count": 9}}
-    lab("run", VACANCY, "--workers", 1, *sets(**{**TINY_VACANCY, "sheets": sheets}), status=1)
+    lab("add", VACANCY, *sets(**{**TINY_VACANCY, "sheets": sheets}))
+    lab.configure(lammps={"command": "lmp -var unused 1 -package nonsense"})
+    lab("pilot", "--workers", 1)
     (row,) = lab.json("status", "--json")
     assert (row["paused"], row["jobs"]["failed"], row["jobs"]["waiting"]) == (True, 5, 4)
     assert "ERROR" in row["failures"][0]["message"]

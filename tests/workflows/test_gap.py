@@ -33,6 +33,13 @@ def test_the_flakes_and_their_number_of_domains(shape, formula, domains):
     assert len(list(shape.distinct(shape.rectangles()))) == domains
 
 
+def test_rectangles_of_whole_chains_have_the_papers_16_quadruplets():
+    shape, result = Lattice(9, 7), {"gap_ev": 0, "levels_ev": []}
+    flakes = [selection.describe(shape, each, "chains") for each in shape.distinct(shape.rectangles(whole_chains=True))]
+    names = {name for flake in flakes for name in selection.features(flake, result)["neighbourhoods"] if "_" in name}
+    assert (len(flakes), len(names)) == (1853, 16)
+
+
 def test_no_flake_or_mirror_twin_is_in_two_sets():
     every = jobs(train={"count": 680}, test={"count": 100})
     domains = [selection.domain_of(job.inputs) for job in every]
