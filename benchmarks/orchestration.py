@@ -19,9 +19,10 @@ from benchmarks.common import HEXWORKS, Cost, Row, hexworks, measured, scratch, 
 from orchestrator.host.workspace import Workspace
 from orchestrator.launch import fireworks_tools
 from orchestrator.store import Store
+from orchestrator.store.base import now
 
 SELFTEST = "workflows/selftest.yaml"
-_DONE = {"state": "done", "attempt": "bulk", "result": {"value": 0.5}, "folder": None}
+_DONE = {"state": "done", "finished_at": now(), "attempt": "bulk", "result": {"value": 0.5}, "folder": None}
 
 
 def stock_cost(place: Workspace, jobs: int, joined: bool, sample: int) -> float:
