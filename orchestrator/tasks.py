@@ -38,7 +38,8 @@ class Simulate(FiretaskBase):
                 raise
             folders = {job["_id"]: str(worker.workspace.root / job["folder"]) for job in jobs if job.get("folder")}  # type: ignore[operator]
             failed = [job for job in jobs if job["state"] == "failed"]
-            if leading := [folders[job["_id"]] for job in failed or jobs[-1:] if job["_id"] in folders]:
+            leading = [folders[job["_id"]] for job in failed or jobs[-1:] if job["_id"] in folders]
+            if leading and leading[0] != worker.launch_folder:
                 worker.store.queue.lead_to(fw_id, Path(leading[0]))
             worker.ending = {"proven": fw_spec["engine"]} if fw_spec["engine"] in worker.proven else {}
             if failed:

@@ -86,6 +86,7 @@ def run(
         started, cpu_before = time.monotonic(), sum(os.times()[:4])
         if calculation.estimate().disk_bytes:
             store.queue.lead_to(job["fw_id"], attempt.folder)
+            worker.launch_folder = str(attempt.folder)
         try:
             outcome = {"state": "done", **_calculate(worker, calculation, job, attempt)}
         except CalculationError as error:

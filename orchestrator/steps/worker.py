@@ -45,6 +45,8 @@ class Worker:
         """The Unix time by which work must have finished or checkpointed."""
         self.is_first_launch = False
         """Whether a pilot has seen that the Firework in hand was never launched before."""
+        self.launch_folder: str | None = None
+        """What the launch in hand has been given as its folder."""
         self.proven: set[str] = set()
         """The engines that have been seen to work on this node, and so are waited for if they go away."""
         self.ending: dict[str, str] | None = None
@@ -80,6 +82,7 @@ class Worker:
         """Tell recovery that this Firework is in good hands for as long as the block runs."""
         with self._lock:
             stop_now.clear()
+            self.launch_folder = None
             self.document["fw_id"], self._campaign_in_hand = fw_id, campaign
             self.store.workers.beat(self.document)
         try:

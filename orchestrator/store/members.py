@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, get_args
@@ -12,6 +13,19 @@ from orchestrator.store.base import Table, batches, now, patient, token, write_a
 from orchestrator.store.documents import JobDocument, Mark, Membership, Use
 
 _OUTCOME = ("state", "attempt", "result", "corrections", "core_seconds", "cpu_seconds", "provenance", "finished_at")
+_FOR_ANALYSIS: tuple[str, ...] = (
+    "kind",
+    "engine",
+    "campaigns",
+    "marks",
+    "state",
+    "reduced",
+    "attempt",
+    "result",
+    "folder",
+    "files",
+)
+_FOR_ANALYSIS += ("losses", "finished_at", "core_seconds", "checkpoint_seconds")
 _WORKER_SECONDS = 5
 _ALL_MARKS: tuple[Mark, ...] = get_args(Mark)
 
@@ -52,6 +66,13 @@ def _marking(name: str, remove: Iterable[Mark], add: Iterable[Mark]) -> dict[str
 
 def _literal(changes: Mapping[str, Any]) -> dict[str, Any]:
     return {key: {"$literal": value} for key, value in changes.items()}
+
+
+def _sharing_keys(value: Any) -> Any:
+    """The driver makes each key anew for each document, which is half of a shard's memory."""
+    if isinstance(value, dict):
+        return {sys.intern(key): _sharing_keys(each) for key, each in value.items()}
+    return [_sharing_keys(each) for each in value] if isinstance(value, list) else value
 
 
 def _marked(name: str, *marks: Mark) -> dict[str, Any]:
@@ -152,9 +173,11 @@ class Members(Table):
 
     @patient
     def marked(self, name: str, *marks: Mark, limit: int = 0) -> list[JobDocument]:
-        """The same jobs, whole."""
-        unused = dict.fromkeys(["inputs", "settings", "corrections"], False)
-        return list(self.db.jobs.find(_marked(name, *marks), unused).limit(limit))
+        """The same jobs, with what is needed to analyse them or to run them again."""
+        fields = [f"member.{name}", "provenance.source", *_FOR_ANALYSIS]
+        return [
+            _sharing_keys(job) for job in self.db.jobs.find(_marked(name, *marks), fields, batch_size=500).limit(limit)
+        ]
 
     @patient
     def remark(self, name: str, old: Sequence[Mark], new: Sequence[Mark], job_ids: Sequence[str] | None = None) -> int:
