@@ -305,6 +305,14 @@ def test_the_check_refuses_a_script_in_lammpss_words(own, text, message):
         script(own(text)).check(Site())
 
 
+def test_the_check_refuses_a_script_that_dies_at_its_first_step_but_not_one_that_blows_up(own, monkeypatch):
+    for name in ("_SECONDS", "_FIRST_STEPS_SECONDS"):
+        monkeypatch.setattr(f"orchestrator.engines.lammps.trial.{name}", 60)
+    with pytest.raises(InputError, match="Thermo keyword pe in variable"):
+        script(own(MELT + "variable e equal pe\nthermo_style custom step v_e\nrun 10")).check(Site())
+    script(own(MELT + "timestep 0.5\nrun 100")).check(Site())
+
+
 def test_the_check_passes_a_script_that_needs_its_runs(own):
     script(own(MELT + "restart 10 r\nrun 20\nclear\nread_restart r.20")).check(Site())
 
