@@ -35,7 +35,7 @@ def _keep_sweeping(root: Path, last_busy: list[float]) -> None:
             workspace = Workspace(root)  # Afresh, so that edits to the settings count.
             pause = workspace.site.lost_after_seconds / recovery.SWEEPS_PER_TIMEOUT
             if store is None and database.exists(workspace):
-                store = Store.open(workspace, patience=0)
+                store = Store.open(workspace, patience=0, writing=not Address.of(workspace).embedded)
             if store:
                 recovery.sweep(store, workspace.site)
                 if store.campaigns.all(running=True):

@@ -11,7 +11,8 @@ from pymongo.database import Database
 from orchestrator.errors import InputError
 from orchestrator.host.files import write_atomically
 from orchestrator.host.workspace import Workspace
-from orchestrator.store.base import token
+from orchestrator.store.adapter.queue import Queue
+from orchestrator.store.base import Patience, token
 
 
 def _id_of(root: Path) -> str | None:
@@ -22,7 +23,7 @@ def _id_of(root: Path) -> str | None:
 
 
 def own(db: Database[Any], workspace: Workspace, force: bool = False) -> None:
-    """Take a database that has no workspace or has moved with this one, or raise InputError."""
+    """Take a database that holds no campaign, or that has moved with this workspace, or raise InputError."""
     had_id = _id_of(workspace.root)
     ours = {"root": str(workspace.root), "id": had_id or token()}
     owner: Any = db.meta.find_one({"_id": "workspace"}) or db.meta.find_one_and_update(
@@ -32,7 +33,7 @@ def own(db: Database[Any], workspace: Workspace, force: bool = False) -> None:
     has_moved = owner["id"] == had_id and _id_of(Path(owner["root"])) != had_id
     if is_here:
         ours["id"] = owner["id"]
-    elif force or has_moved:
+    elif force or has_moved or not (db.campaigns.find_one({}, {}) or Queue(db, Patience(0)).seeds()):
         db.meta.update_one({"_id": "workspace"}, {"$set": ours})
     else:
         raise InputError(

@@ -30,7 +30,7 @@ def encode(value: Any, where: str = "", depth: int = 0) -> Any:
             return {"dtype": value.dtype.str, "shape": list(value.shape), "data": value.tobytes()}
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"{where} is {value}; give None for what is unknown")
+        raise ValueError(f"{where} is not a finite number; give None for what is unknown")
     if isinstance(value, (*SCALARS, bytes)):
         return value
     if isinstance(value, list | tuple):

@@ -50,8 +50,9 @@ def test_a_second_login_node_leaves_a_database_alone_whose_keeper_has_died(lab):
     lab.server.process("keeper").kill()
     os.utime(lab.root / ".hexworks/keeper.json", (0, 0))
     there = ["unshare", "--uts", *ELSEWHERE.split()[2:], "sh", "-c", f"hostname login2; {BIN}/hexworks status"]
-    assert lab.spawn(*there).wait(60) == 0, lab.log()
-    assert "selftest (completed)" in lab.log()
+    assert lab.spawn(*there).wait(60) == 2
+    assert "listens there alone" in lab.log()
+    assert "selftest (completed)" in lab("status").stdout
     assert lab.server.process("mongod") == mongod
     lab("db", "stop")
     assert not lab.server.process("mongod")

@@ -51,7 +51,7 @@ def test_bad_jobs_of_every_kind_leave_the_others_alone_and_are_named(lab):
         "limit for one job",
         "rank died",
         "rank died",
-        "value is nan",
+        "value is not a finite",
         "more holds",
         "pickle",
         "dict",

@@ -107,7 +107,7 @@ def test_the_adapter_writes_the_documents_that_fireworks_itself_writes(lab, monk
             return {
                 "id" if name.isdigit() else name: plain(each, name)
                 for name, each in value.items()
-                if name not in ("checkpoint", "lost_launch")
+                if name not in ("checkpoint", "_lost_launch")
             }
         if isinstance(value, list):
             return [plain(each, key) for each in value]

@@ -166,14 +166,14 @@ class Queue(Table):
     def rerun_state(self, fw_id: int) -> str | None:
         """If this launch is one that `lpad rerun_fws` asked for: the state that the Firework had reached."""
         firework = self.db.fireworks.find_one(
-            {"fw_id": fw_id}, ["spec.failure", "spec.lost_launch", "archived_launches"]
+            {"fw_id": fw_id}, ["spec.failure", "spec._lost_launch", "archived_launches"]
         )
         if firework and "failure" in firework["spec"]:
             self.db.fireworks.update_one({"fw_id": fw_id}, {"$unset": {"spec.failure": 1}})
             return "FIZZLED"
         last = firework and max(firework["archived_launches"], default=None)
         # A worker that was given up for lost may yet complete its launch.
-        if not firework or last in (None, firework["spec"].get("lost_launch")):
+        if not firework or last in (None, firework["spec"].get("_lost_launch")):
             return None
         completed = self.db.launches.find_one({"launch_id": last, "state": "COMPLETED"}, {})
         return "COMPLETED" if completed else None
@@ -203,7 +203,7 @@ class Queue(Table):
         launches = self.db.fireworks.distinct("launches", lost)
         self.db.launches.update_many({"launch_id": {"$in": launches}}, {"$set": {"state": "FIZZLED"}})
         self.db.fireworks.update_many(
-            lost | {"launches": {"$ne": []}}, [{"$set": {"spec.lost_launch": {"$max": "$launches"}}}]
+            lost | {"launches": {"$ne": []}}, [{"$set": {"spec._lost_launch": {"$max": "$launches"}}}]
         )
         self._move(lost, "READY")
 
