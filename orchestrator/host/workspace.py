@@ -68,9 +68,14 @@ class Workspace:
         private = self.root / ".hexworks"
         return os.access(private if private.exists() else self.root, os.W_OK)
 
-    def job_folder(self, job_id: str) -> Path:
+    @cached_property
+    def shared(self) -> Path:
+        """For starts that save jobs time."""
+        return self.runs / "shared"
+
+    def job_folder(self, job_id: str, attempt: str = "") -> Path:
         """It holds a folder for each attempt."""
-        return self.root.joinpath("runs", job_id[:2], job_id)
+        return self.root / f"runs/{job_id[:2]}/{job_id}/{attempt}"
 
     def results(self, campaign: str) -> Path:
         """Where a campaign's models and report go."""

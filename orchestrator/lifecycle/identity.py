@@ -14,6 +14,8 @@ from orchestrator.host.site import Site
 from orchestrator.host.tracing import Trace
 from orchestrator.store.documents import JobDocument, Provenance
 
+_quoted = cache(canonical)
+
 
 def job_id(family: str, *decisive: object) -> str:
     """`family` is that of the first campaign to ask for the job."""
@@ -21,7 +23,7 @@ def job_id(family: str, *decisive: object) -> str:
 
 
 def _hash(family: str, text: str) -> str:
-    return hashlib.sha256(f"[{canonical(family)},{text}]".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"[{_quoted(family)},{text}]".encode()).hexdigest()[:32]
 
 
 @cache

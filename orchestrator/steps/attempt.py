@@ -78,8 +78,9 @@ def run(
     Whatever is raised, the job is waiting again.
     """
     store, site, root = worker.store, worker.site, worker.workspace.root
-    attempt = Attempt(worker.workspace.job_folder(job["_id"]) / job["attempt"], site, ranks)
-    attempt.shared = worker.workspace.runs / "shared"
+    attempt = Attempt(
+        worker.workspace.job_folder(job["_id"], job["attempt"]), site, ranks, shared=worker.workspace.shared
+    )
     started = None
     try:
         calculation = _calculation(worker, campaign, job)
@@ -101,7 +102,8 @@ def run(
         "cpu_seconds": round(sum(os.times()[:4]) - cpu_before, 2),
         "corrections": attempt.corrections,
         "folder": str(attempt.folder.relative_to(root)) if has_files else None,
-        "provenance": {**job["provenance"], "host": worker.document["host"], "hexworks_version": code.own_version()},
+        "provenance.host": worker.document["host"],
+        "provenance.hexworks_version": code.own_version(),
     }
     others = [each for each in attempt.folder.parent.iterdir() if each != attempt.folder] if has_files else []
     is_done = outcome["state"] == "done"
@@ -160,9 +162,10 @@ def _kept(result: object) -> dict[str, Any]:
 
 def _files(calculation: Calculation, job: JobDocument, attempt: Attempt) -> dict[str, Any]:
     if not attempt.folder.exists():
-        return {"files": [], "bulk": []}
+        return {}
     sizes = [(str(path.relative_to(attempt.folder)), path.stat().st_size) for path in files_in(attempt.folder)]
-    record = {"format": FORMAT, "job_id": job["_id"], "kind": job["kind"], "inputs": job["inputs"]}
+    inputs = next(iter(job["member"].values()))["uses"][0]["inputs"]
+    record = {"format": FORMAT, "job_id": job["_id"], "kind": job["kind"], "inputs": inputs}
     (attempt.folder / _RECORD).write_text(json.dumps({**record, "provenance": job["provenance"]}))
     patterns = calculation.bulk_files
     bulk = [name for name, _ in sizes if name in patterns or any(fnmatch(name, each) for each in patterns)]

@@ -27,7 +27,9 @@ def simulate(worker: Worker, spec: Mapping[str, Any]) -> list[JobDocument]:
     if spec["engine"] not in worker.proven:
         worker.check_fit()
     ended: dict[str, JobDocument] = {}
-    handled = _run_all(worker, spec, ended)
+    current = worker.running_campaign(name)
+    with code.at_home(current["kind"] if current else "", worker.workspace.root):
+        handled = _run_all(worker, spec, ended)
     if (rest := spec["jobs"][len(handled) :]) and worker.running_campaign(name, afresh=True):
         same = {key: spec[key] for key in ("engine", "checkpoint_seconds")}
         enrolment.hand_on(store, name, [{**same, "jobs": rest}], priority=1)
@@ -71,8 +73,7 @@ def _run_all(worker: Worker, spec: Mapping[str, Any], ended: dict[str, JobDocume
             # Very short jobs share a journaled write. If a crash comes before it, recovery runs them again.
             due = job_id == ids[-1] or campaign["chained"] or time.monotonic() - flushed > attempt.UNJOURNALED_SECONDS
             flushed = time.monotonic() if due else flushed
-            with code.at_home(campaign["kind"], worker.workspace.root):
-                job = job and attempt.run(worker, campaign, job, ranks, due)
+            job = job and attempt.run(worker, campaign, job, ranks, due)
         except InterruptionError:
             return ids[:index]
         except DecisionError as question:
@@ -113,5 +114,4 @@ def _follow(worker: Worker, campaign: CampaignDocument, job: JobDocument) -> Non
         code.notice_edits()
         loaded = definition.load(worker.workspace, campaign, afresh=False)
         if not definition.has_other_jobs_code(campaign["code"], loaded.code):
-            with loaded.at_home():
-                chains.follow(worker, campaign, loaded, [job], on_ranks=False)
+            chains.follow(worker, campaign, loaded, [job], on_ranks=False)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -84,7 +84,7 @@ def now() -> datetime:
 
 def token() -> str:
     """A name that nothing else has."""
-    return uuid.uuid4().hex[:12]
+    return os.urandom(6).hex()
 
 
 def write_all(collection: Collection[Any], writes: Sequence[Any]) -> set[int]:

@@ -10,6 +10,8 @@ from pymongo import ReturnDocument
 from orchestrator.store.base import Table, now, patient
 from orchestrator.store.documents import Failure, JobDocument, JobState
 
+_OF_THE_ATTEMPT = ("attempt", "fw_id", "core_seconds", "losses", "retried")
+
 
 class Jobs(Table):
     """A job goes from waiting to running, then to done or failed. Only its latest attempt can record an outcome."""
@@ -59,6 +61,7 @@ class Jobs(Table):
         claimed: JobDocument | None = self.unjournaled.jobs.find_one_and_update(
             {"_id": job_id, f"member.{name}.revision": revision, "$or": free},
             {"$set": {**start, "state": "running", "started_at": now()}},
+            ["kind", "engine", "campaigns", "marks", f"member.{name}", "provenance", *_OF_THE_ATTEMPT],
             return_document=ReturnDocument.AFTER,
         )
         return claimed

@@ -215,7 +215,14 @@ class Members(Table):
                 marks += [f"{name}:{mark}" for name in job["campaigns"] for mark in ("features", "then")]
                 changes = {"state": "waiting", "reduced": False, "marks": marks, "provenance.source": "run"}
                 changes |= {"losses": job["losses"] + 1} if lost else {"losses": 0, "core_seconds": 0.0}
-                gone = ["attempt", "result", "failure", *(f"member.{name}.failure" for name in job["campaigns"])]
+                gone = [
+                    "attempt",
+                    "result",
+                    "failure",
+                    "files",
+                    "bulk",
+                    *(f"member.{name}.failure" for name in job["campaigns"]),
+                ]
                 current = {"_id": job["_id"], "state": job["state"], "attempt": job.get("attempt")}
                 writes.append(UpdateOne(current, {"$set": changes, "$unset": dict.fromkeys(gone, 1)}))
             self.db.jobs.bulk_write(writes, ordered=False)
