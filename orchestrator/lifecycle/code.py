@@ -133,23 +133,14 @@ def _package(chosen: type) -> str:
     return ".".join(chosen.__module__.split(".")[:2])
 
 
-def _models(value: Any) -> Iterator[BaseModel]:
-    if isinstance(value, BaseModel):
-        yield value
-        value = dict(value)
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _models(each)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
+def _parts(value: Any) -> Iterator[Any]:
+    """`value`, and all that is inside it at any depth."""
+    yield value
     if isinstance(value, BaseModel):
         value = dict(value)
     if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    else:
-        yield value
+            yield from _parts(each)
 
 
 @cache
@@ -196,7 +187,7 @@ class Loaded:
         return trace
 
     def _follow_functions(self, trace: Trace, values: object) -> None:
-        for value in _leaves(values):
+        for value in _parts(values):
             if isinstance(value, FunctionName):
                 file, _, name = value.rpartition(":")
                 trace.name(modules.module_name(Path(file)), name)
@@ -209,7 +200,8 @@ class Loaded:
             self.reads_role.add(method)
         model = type(self.campaign.parameters)
         own = model.model_fields.keys() - Parameters.model_fields.keys()
-        classes = {base for each in _models(self.campaign.parameters) for base in type(each).__mro__}
+        models = [each for each in _parts(self.campaign.parameters) if isinstance(each, BaseModel)]
+        classes = {base for each in models for base in type(each).__mro__}
         methods = {name for each in classes - {*Parameters.__mro__} for name in vars(each) if name[:2] != "__"}
         named = model.model_fields.keys() & trace.words if not is_static else set()
         if trace.words & methods:
@@ -222,7 +214,7 @@ class Loaded:
         return digest([trace.digest(), values, next(each for each in ours if not modules.is_users(each))])[:32]
 
     def _paths(self) -> dict[str, str]:
-        values = list(_leaves(self.campaign.parameters))
+        values = list(_parts(self.campaign.parameters))
         found = {str(each): each.rpartition(":")[2] for each in values if isinstance(each, FunctionName)}
         return found | {str(each): content_hash(each) for each in values if isinstance(each, Path) and each.exists()}
 
