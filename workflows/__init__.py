@@ -3,6 +3,7 @@
 FILES = (
     "demo-gap.yaml",
     "demo-vacancy.yaml",
+    "examples/graphene.extxyz",
     "examples/in.melt",
     "gap.yaml",
     "paper/gap-small.yaml",

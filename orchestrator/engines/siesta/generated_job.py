@@ -21,7 +21,10 @@ from orchestrator.errors import CalculationError
 class GeneratedJob(SiestaJob):
     """It mixes in our way, unless the options have a mixer of their own."""
 
-    scratch = ("*.ion", "*.ion.*", "*.DM", "*.ORB_INDX", "*.BONDS*", "*.alloc", "*.bib", "*BASIS*ENTHALPY", "fdf*.log")
+    scratch = (
+        *("*.ion", "*.ion.*", "*.DM", "WFS.nc", "*.ORB_INDX"),
+        *("*.BONDS*", "*.alloc", "*.bib", "*BASIS*ENTHALPY", "fdf*.log"),
+    )
 
     def __init__(
         self, calculation: SiestaCalculation, attempt: Attempt, start: Callable[[], Start] | None, levels_only: bool

@@ -62,6 +62,8 @@ class Siesta(SiestaCalculation):
     relax: Literal["atoms", "cell"] | None = None
     """`cell` relaxes both."""
     force_tolerance_ev_per_angstrom: float = 0.02
+    cache_states: bool = False
+    """Keep each k-point's states in a file, and so diagonalise once a step. It needs one rank and NetCDF."""
 
     def identity(self) -> dict[str, Any]:
         """The start, the mixer and the skipping of work are left out: within the tolerance, they change no number."""
@@ -241,4 +243,7 @@ class Siesta(SiestaCalculation):
         """Run under custodian."""
         from orchestrator.engines.siesta.generated_job import GeneratedJob
 
-        return GeneratedJob(self, attempt, self.start, self._skips_forces).finish()
+        job = GeneratedJob(self, attempt, self.start, self._skips_forces)
+        if self.cache_states and attempt.ranks == 1 and "NetCDF support" in self.describe(attempt.site):
+            job.controls["options"]["Diag.WFS.Cache"] = "cdf"
+        return job.finish()

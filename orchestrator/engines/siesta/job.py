@@ -123,6 +123,7 @@ class SiestaJob(EngineJob[SiestaCalculation]):
         run, output = read_run(self.folder / OUTPUT), self.output()
         fields = ("energy_ev", "gap_ev", "max_force_ev_per_angstrom", "moment_bohr", "fermi_ev", "levels_ev")
         result = {name: getattr(run, name) for name in fields} | {"scf_steps": run.scf_steps}
+        result["free_energy_ev"] = quantities.free_energy_ev(output)
         result["kpoints"] = int(quantities.stated("siesta: k-grid: Number of k-points", output) or 1)
         stress, forces = quantities.stress(output), quantities.forces(self.file("FA"))
         if not self.calculation.deck.flag("Compute.Forces", default=True):

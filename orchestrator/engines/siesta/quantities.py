@@ -119,6 +119,11 @@ def energy_ev(output: str) -> float | None:
     return stated(r"^siesta: +Total", output)
 
 
+def free_energy_ev(output: str) -> float | None:
+    """The energy less the electrons' TS, of which the forces are the gradient."""
+    return stated(r"^siesta: +FreeEng", output)
+
+
 def fermi_ev(output: str) -> float | None:
     """The final Fermi level, which is printed from version 4.1."""
     return stated(r"^siesta: +Fermi", output)

@@ -16,7 +16,7 @@ from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import Deck, packed
 from orchestrator.host.process import Guarded, last_lines
 
-CHECK_SECONDS, STAND_IN_SECONDS = 4.0, 20.0
+CHECK_SECONDS, STAND_IN_SECONDS, POLL_SECONDS = 4.0, 20.0, 0.03
 AT_ONCE_SECONDS = 0.8
 """After this long, a run that has read its input and built its structure is let be."""
 _OUTPUT = "trial.out"
@@ -42,7 +42,7 @@ def _trial(
             process = Guarded([*command, INPUT], folder, output, {"GFORTRAN_UNBUFFERED_ALL": "y"})
         try:
             while (status := process.poll()) is None and time.monotonic() < deadline and not enough(folder):
-                time.sleep(0.03)
+                time.sleep(POLL_SECONDS)
         finally:
             process.close()
         yield folder, status
@@ -67,7 +67,8 @@ def check(
         if reason := refusals.wrong_functional(deck, output) or refusals.gamma_by_accident(deck, folder):
             raise InputError(reason)
         asked = quantities.options_read(folder)
-        parsed = set(map(packed, re.findall(r"%block (\S+)", quantities.fdf_log(folder))))
+        # A block is logged before its rows are parsed, so the last one may be what the run has just died of.
+        parsed = set(map(packed, re.findall(r"(?s)%block (\S+)(?=.*?%endblock \S+\s+\S)", quantities.fdf_log(folder))))
     # A block that refers to the atoms is no part of the stand-in.
     stand_in = _stand_in(deck)
     late = [
