@@ -234,3 +234,10 @@ def test_an_unconverged_scf_is_corrected_though_the_input_would_accept_it(tmp_pa
 def test_a_run_without_levels_still_has_an_energy(tmp_path):
     result, _ = run(point(write(tmp_path / "own", "SolutionMethod OMM\n" + H2)), tmp_path / "j/1")
     assert (result["gap_ev"], result["energy_ev"]) == (None, pytest.approx(total(by_hand(tmp_path / "own/in.fdf"))))
+
+
+def test_a_bad_block_is_found_also_if_the_run_has_died_of_it_before_it_is_looked_at(tmp_path, monkeypatch):
+    for limit, seconds in {"CHECK_SECONDS": 60, "POLL_SECONDS": 4}.items():
+        monkeypatch.setattr(trial, limit, seconds)
+    with pytest.raises(InputError, match="Not enough reals"):
+        point(write(tmp_path, H2 + block("ProjectedDensityOfStates", "-20 10 0.2 50 eV")), {}).check(Site())
