@@ -40,7 +40,9 @@ class PlainRecipe(Campaign[RecipeParameters]):
     def jobs(self) -> Iterator[Job]:
         """The runs."""
         structures = ase.io.read(STRUCTURES, ":")
-        for part, (role, count) in enumerate([("test", self.parameters.test_runs), ("train", self.parameters.train_runs)]):
+        for part, (role, count) in enumerate(
+            [("test", self.parameters.test_runs), ("train", self.parameters.train_runs)]
+        ):
             for run in range(count):
                 random, atoms = np.random.default_rng([self.parameters.seed, part, run]), structures[run % 4]
                 stretch = [*(1 + random.uniform(-0.01, 0.02, 2)), 1]
