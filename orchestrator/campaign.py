@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from orchestrator.models import Model
 
 MAX_JOBS = 2_000_000
+MAX_BUNDLE = 1000
 
 
 class Parameters(Strict):
@@ -35,8 +36,8 @@ class Parameters(Strict):
     """Up to 64 letters, digits, `-` and `_`. Adding the same name with other parameters revises the campaign."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds every random choice."""
-    bundle: int = Field(1, ge=1, le=1000)
-    """Jobs per Firework. Raise it for jobs of under a second."""
+    bundle: int | None = Field(None, ge=1, le=MAX_BUNDLE)
+    """Jobs per Firework. Left out, short jobs share one and long ones do not, by their measured times."""
     shard: int = Field(100, ge=1, le=5000)
     """How many jobs must be done before a Reduce starts while others still run."""
     max_failed_fraction: float = Field(0.05, ge=0, le=1)

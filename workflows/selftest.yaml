@@ -9,4 +9,3 @@ spec:
     name: selftest
     jobs: 20
     seconds: 1
-    bundle: 1

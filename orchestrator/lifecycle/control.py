@@ -27,6 +27,8 @@ def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
         stored = definition.load(loaded.workspace, campaign).parameters
     except InputError:
         stored = {}
+    if stored and loaded.parameters["bundle"] is None:  # Automatic bundles adapt whatever Fireworks there are.
+        stored = {**stored, "bundle": None}
     same_files = campaign["files"] in (None, wanted["files"])
     same_jobs = (
         planned == (campaign["planned"] or definition.digest_of_stored(store, campaign))

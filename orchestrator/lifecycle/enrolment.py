@@ -1,8 +1,8 @@
-"""Giving a campaign's Jobs their ids, storing them and queueing them."""
+"""Giving a campaign's Jobs their ids, and storing them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from orchestrator import FORMAT
@@ -12,7 +12,7 @@ from orchestrator.lifecycle.code import Loaded
 from orchestrator.lifecycle.identity import Identifier, Identity
 from orchestrator.results import archive
 from orchestrator.store import Store
-from orchestrator.store.base import batches, token
+from orchestrator.store.base import token
 from orchestrator.store.derived import Choice
 from orchestrator.store.documents import CampaignDocument, JobDocument, Mark, Membership, Use
 
@@ -85,24 +85,3 @@ class Enrolment:
             found = {job["_id"]: (job, archive.entries(self._records[job["_id"]], field)) for job in jobs}
             known = table.of(list(found), values=False) if found else {}
             table.save(None, [Choice(job, known.get(key, ()), entries) for key, (job, entries) in found.items()])
-
-
-def enqueue(store: Store, campaign: CampaignDocument, jobs: Iterable[JobDocument], priority: int = 0) -> None:
-    """Add a Simulate Firework for each `bundle` of jobs with one engine."""
-    for batch in batches(jobs, BATCH * campaign["parameters"]["bundle"]):
-        specs = [
-            _spec(bundle)
-            for engine in dict.fromkeys(job["engine"] for job in batch)
-            for bundle in batches((job for job in batch if job["engine"] == engine), campaign["parameters"]["bundle"])
-        ]
-        hand_on(store, campaign["_id"], specs, priority)
-
-
-def _spec(jobs: Sequence[JobDocument]) -> dict[str, Any]:
-    needs = max(job["checkpoint_seconds"] for job in jobs)
-    return {"jobs": [job["_id"] for job in jobs], "engine": jobs[0]["engine"], "checkpoint_seconds": needs}
-
-
-def hand_on(store: Store, name: str, specs: Sequence[Mapping[str, Any]], priority: int) -> None:
-    """Add one Simulate Firework for each spec."""
-    store.queue.add(name, "Simulate", dict(zip(store.queue.new_ids(len(specs)), specs, strict=True)), priority)

@@ -16,7 +16,7 @@ import psutil
 
 from orchestrator.host import slurm
 from orchestrator.host.site import Site
-from orchestrator.lifecycle import gates, transitions
+from orchestrator.lifecycle import gates, outcomes, transitions
 from orchestrator.store import Store
 from orchestrator.store.adapter.tickets import HELD, Ticket
 from orchestrator.store.base import now
@@ -36,6 +36,19 @@ def release_job(store: Store, site: Site, job: JobDocument, seconds: float, loss
     store.jobs.release(job, losses, max(0, seconds) * job["provenance"].get("ranks", 1), failure)
 
 
+def _release_claims(
+    store: Store, site: Site, fw_id: int, jobs: list[JobDocument], loss: str | None, last_seen: datetime | None
+) -> None:
+    """Of the jobs that were claimed together, the first without an outcome was running, and the rest had not begun."""
+    saved, groups = outcomes.salvage(store, fw_id), defaultdict(list)
+    for job in sorted((job for job in jobs if job["_id"] not in saved), key=lambda job: job["_id"]):
+        groups[job.get("attempt")].append(job)
+    for first, *rest in groups.values():
+        if rest:
+            store.jobs.put_back(rest)
+        release_job(store, site, first, (last_seen - first["started_at"]).total_seconds() if last_seen else 0, loss)
+
+
 def release_step(store: Store, site: Site, campaign: CampaignDocument, loss: str | None) -> None:
     """Open the campaign's step again, or give up on the campaign."""
     transitions.lose_step(store, campaign, loss, site.max_attempts)
@@ -44,8 +57,7 @@ def release_step(store: Store, site: Site, campaign: CampaignDocument, loss: str
 
 def release(store: Store, site: Site, ticket: Ticket, loss: str | None, last_seen: datetime | None = None) -> None:
     """Put a Firework whose worker has gone back in the queue, with whatever it had in hand."""
-    for job in store.jobs.running(ticket.fw_id):
-        release_job(store, site, job, ((last_seen or now()) - job["started_at"]).total_seconds(), loss)
+    _release_claims(store, site, ticket.fw_id, store.jobs.running(ticket.fw_id), loss, last_seen or now())
     for campaign in store.campaigns.all(running=True) if ticket.task != "Simulate" else ():
         if _is_step(ticket, campaign):
             release_step(store, site, campaign, loss)
@@ -128,12 +140,13 @@ class _Sweep:
                 last_seen = max((worker["beat"] for worker in workers), default=None)
                 release(store, site, ticket, _LOST if workers else None, last_seen)
         # After a crash of the database, a job can be running in a Firework that is not, or that another worker has.
+        claims = defaultdict(list)
         for job in jobs:
-            alive = any(each["_id"] == job["worker"] and not self.is_lost(each) for each in holders[job["fw_id"]])
-            if not alive and self.has_lasted(
-                job["_id"], job["started_at"], share=1 if job["fw_id"] in in_hand else 0.3
-            ):
-                release_job(store, site, job, 0, _LOST)
+            claims[job["fw_id"], job["worker"], job.get("attempt")].append(job)
+        for (fw_id, worker_id, attempt), claimed in claims.items():
+            alive = any(each["_id"] == worker_id and not self.is_lost(each) for each in holders[fw_id])
+            if not alive and self.has_lasted(fw_id, attempt, share=1 if fw_id in in_hand else 0.3):
+                _release_claims(store, site, fw_id, claimed, _LOST, None)
         while fizzled := store.queue.fizzled_by_accident(5000):
             store.queue.requeue(fizzled)
             if len(fizzled) < 5000:

@@ -20,11 +20,11 @@ from orchestrator.lifecycle import code, definition, recovery
 from orchestrator.lifecycle.identity import Identity
 from orchestrator.steps.step import changed_jobs
 from orchestrator.steps.worker import Worker
+from orchestrator.store.base import now
 from orchestrator.store.database import WORKER_PATIENCE
 from orchestrator.store.documents import CampaignDocument, JobDocument
 from orchestrator.store.values import storable
 
-UNJOURNALED_SECONDS = 1.0
 _RECORD = "job.json"
 
 
@@ -70,10 +70,8 @@ def _calculation(worker: Worker, campaign: CampaignDocument, job: JobDocument) -
     return built[0]
 
 
-def run(
-    worker: Worker, campaign: CampaignDocument, job: JobDocument, ranks: int, journaled: bool
-) -> JobDocument | None:
-    """The job as this attempt leaves it, or None if another attempt has taken its place.
+def run(worker: Worker, campaign: CampaignDocument, job: JobDocument, ranks: int) -> dict[str, Any]:
+    """The fields that the job gains by this attempt, for the caller to record.
 
     Whatever is raised, the job is waiting again.
     """
@@ -84,7 +82,7 @@ def run(
     started = None
     try:
         calculation = _calculation(worker, campaign, job)
-        started, cpu_before = time.monotonic(), sum(os.times()[:4])
+        started, started_at, cpu_before = time.monotonic(), now(), sum(os.times()[:4])
         if calculation.estimate().disk_bytes:
             store.queue.lead_to(job["fw_id"], attempt.folder)
             worker.launch_folder = str(attempt.folder)
@@ -97,22 +95,14 @@ def run(
         recovery.release_job(store, site, job, time.monotonic() - started if started else 0, loss)
         raise
     seconds, has_files = time.monotonic() - started, attempt.folder.exists()
-    outcome |= {
+    return outcome | {
         "core_seconds": job["core_seconds"] + ranks * seconds,
         "cpu_seconds": round(sum(os.times()[:4]) - cpu_before, 2),
         "corrections": attempt.corrections,
         "folder": str(attempt.folder.relative_to(root)) if has_files else None,
-        "provenance.host": worker.document["host"],
-        "provenance.hexworks_version": code.own_version(),
+        "started_at": started_at,
+        "finished_at": now(),
     }
-    others = [each for each in attempt.folder.parent.iterdir() if each != attempt.folder] if has_files else []
-    is_done = outcome["state"] == "done"
-    if not store.jobs.finish(job, outcome, journaled or not is_done or seconds > UNJOURNALED_SECONDS):
-        shutil.rmtree(attempt.folder, ignore_errors=True)
-        return None
-    for other in others if is_done else ():
-        shutil.rmtree(other, ignore_errors=True)
-    return {**job, **outcome}  # type: ignore[return-value]
 
 
 def _calculate(worker: Worker, calculation: Calculation, job: JobDocument, attempt: Attempt) -> dict[str, Any]:

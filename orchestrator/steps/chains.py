@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from orchestrator.errors import DecisionError, InputError, InterruptionError
 from orchestrator.host.stored import StoredFiles
 from orchestrator.lifecycle import definition, transitions
+from orchestrator.lifecycle.bundles import enqueue
 from orchestrator.lifecycle.code import Loaded
-from orchestrator.lifecycle.enrolment import Enrolment, enqueue
+from orchestrator.lifecycle.enrolment import Enrolment
 from orchestrator.steps.analysis import Analyser, Finding
 from orchestrator.steps.step import changed_jobs
 from orchestrator.steps.worker import Worker

@@ -8,9 +8,9 @@ from orchestrator.campaign import Job
 from orchestrator.dataset import Dataset
 from orchestrator.errors import DecisionError, InterruptionError
 from orchestrator.host.stored import StoredFiles
-from orchestrator.lifecycle import definition, transitions
+from orchestrator.lifecycle import bundles, definition, transitions
 from orchestrator.lifecycle.code import Loaded
-from orchestrator.lifecycle.enrolment import BATCH, Enrolment, enqueue
+from orchestrator.lifecycle.enrolment import BATCH, Enrolment
 from orchestrator.models import Model
 from orchestrator.results.folder import publish
 from orchestrator.steps.step import changed_jobs
@@ -42,9 +42,9 @@ def plan(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
     store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else 0)
     held = store.queue.of_jobs(name, *HELD)
     waiting = (job for job in store.jobs.waiting(name) if job["_id"] not in held)
-    for batch in batches(waiting, BATCH * campaign["parameters"]["bundle"]):
+    for batch in batches(waiting, bundles.batch_size(campaign)):
         _check_still_wanted(store, campaign)
-        enqueue(store, campaign, batch)
+        bundles.enqueue(store, campaign, batch)
     transitions.finish_plan(store, campaign, planned)
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 
 from orchestrator.lifecycle import removal, transitions
+from orchestrator.lifecycle.bundles import enqueue
 from orchestrator.lifecycle.code import Loaded
-from orchestrator.lifecycle.enrolment import enqueue
 from orchestrator.lifecycle.gates import MAX_SHARD
 from orchestrator.steps import chains
 from orchestrator.steps.analysis import Analyser, Finding

@@ -10,10 +10,10 @@ from typing import Any
 from orchestrator.errors import DecisionError, InputError, InterruptionError
 from orchestrator.host.process import stop_at_checkpoint, stop_now
 from orchestrator.host.slurm import TIME_MARGIN
-from orchestrator.lifecycle import code, control, definition, enrolment, gates, transitions
+from orchestrator.lifecycle import code, control, definition, gates, transitions
 from orchestrator.steps import attempt, chains
+from orchestrator.steps.claims import Claims
 from orchestrator.steps.worker import Worker
-from orchestrator.store.base import token
 from orchestrator.store.documents import CampaignDocument, JobDocument
 
 _gate_checked: dict[str, float] = {}
@@ -26,22 +26,20 @@ def simulate(worker: Worker, spec: Mapping[str, Any]) -> list[JobDocument]:
         _obey_rerun(worker, spec)
     if spec["engine"] not in worker.proven:
         worker.check_fit()
-    ended: dict[str, JobDocument] = {}
-    current = worker.running_campaign(name)
+    ranks = len(worker.hosts) or worker.site.ranks(spec["engine"])
+    current, claims = worker.running_campaign(name), Claims(worker, spec, ranks)
     with code.at_home(current["kind"] if current else "", worker.workspace.root):
-        handled = _run_all(worker, spec, ended)
-    if (rest := spec["jobs"][len(handled) :]) and worker.running_campaign(name, afresh=True):
-        same = {key: spec[key] for key in ("engine", "checkpoint_seconds")}
-        enrolment.hand_on(store, name, [{**same, "jobs": rest}], priority=1)
+        _run_all(worker, spec, claims, ranks)
+    ended = claims.ended
     for campaign in {name, *(each for job in ended.values() for each in job["campaigns"])}:
         # The last job must always open the gate. An early Reduce can wait a second.
         if time.monotonic() - _gate_checked.get(campaign, 0) > 1 or not store.jobs.any_outstanding(campaign):
             _gate_checked[campaign] = time.monotonic()
             gates.advance(store, campaign)
-    if others := [job_id for job_id in handled if job_id not in ended]:
+    if others := [job_id for job_id in claims.listed if job_id not in ended]:
         found = store.jobs.find(others, "state", "failure", "folder")
         ended |= {job["_id"]: job for job in found if job["state"] in ("done", "failed")}
-    if len(ended) < len(spec["jobs"]):
+    if len(ended) < len(claims.listed):
         store.queue.keep_jobs(spec["fw_id"], list(ended))
     return list(ended.values())
 
@@ -57,49 +55,31 @@ def _obey_rerun(worker: Worker, spec: Mapping[str, Any]) -> None:
         worker.running_campaign(name, afresh=True)
 
 
-def _run_all(worker: Worker, spec: Mapping[str, Any], ended: dict[str, JobDocument]) -> list[str]:
-    """Returns the ids of the jobs that need no other Firework, which are the first of the bundle."""
-    store, name, ids = worker.store, spec["campaign_name"], list(spec["jobs"])
-    ranks, flushed = len(worker.hosts) or worker.site.ranks(spec["engine"]), time.monotonic()
-    for index, job_id in enumerate(ids):
-        late = time.time() + TIME_MARGIN * spec["checkpoint_seconds"] / ranks > worker.deadline
-        if stop_now.is_set() or stop_at_checkpoint.is_set() or (late and index):
-            return ids[:index]
-        try:
-            worker.wait_for_room()
-            campaign, job = _claim(worker, name, job_id, spec["fw_id"], ranks)
-            if campaign is None:
-                return ids[:index]
-            # Very short jobs share a journaled write. If a crash comes before it, recovery runs them again.
-            due = job_id == ids[-1] or campaign["chained"] or time.monotonic() - flushed > attempt.UNJOURNALED_SECONDS
-            flushed = time.monotonic() if due else flushed
-            job = job and attempt.run(worker, campaign, job, ranks, due)
-        except InterruptionError:
-            return ids[:index]
-        except DecisionError as question:
-            _pause(worker, name, campaign["revision"] if campaign else 0, str(question))
-            return ids[:index]
-        if job:
-            ended[job_id] = job
-            if job["state"] == "failed":
-                gates.pause_if_many_fail(store, name, job, job["failure"]["cause"])
+def _run_all(worker: Worker, spec: Mapping[str, Any], claims: Claims, ranks: int) -> None:
+    """Until the jobs run out, or something says to stop. After an error, the Firework keeps its jobs for next time."""
+    name, last_start = spec["campaign_name"], worker.deadline - TIME_MARGIN * spec["checkpoint_seconds"] / ranks
+    try:
+        while not (stop_now.is_set() or stop_at_checkpoint.is_set()) and (job := claims.next()) and claims.campaign:
+            campaign = claims.campaign
+            with claims.timing(job):
+                outcome = attempt.run(worker, campaign, job, ranks)
+            has_failed = outcome["state"] == "failed"
+            claims.finish(job, outcome, at_once=has_failed or campaign["chained"])
+            if (ended := claims.ended.get(job["_id"])) and has_failed:
+                gates.pause_if_many_fail(worker.store, name, ended, ended["failure"]["cause"])
                 worker.running_campaign(name, afresh=True)
-            elif campaign["chained"]:
-                _follow(worker, campaign, job)
-    return ids
-
-
-def _claim(
-    worker: Worker, name: str, job_id: str, fw_id: int, ranks: int
-) -> tuple[CampaignDocument | None, JobDocument | None]:
-    start = {"attempt": token(), "worker": worker.document["_id"], "fw_id": fw_id, "provenance.ranks": ranks}
-    tried = None
-    for afresh in (False, True):
-        if (campaign := worker.running_campaign(name, afresh)) and campaign["revision"] != tried:
-            tried = campaign["revision"]
-            if job := worker.store.jobs.claim(job_id, name, tried, start):
-                return campaign, job
-    return campaign, None
+            elif ended and campaign["chained"]:
+                with claims.timing():
+                    _follow(worker, campaign, ended)
+            if time.time() > last_start:
+                break
+    except InterruptionError:
+        pass
+    except DecisionError as question:
+        _pause(worker, name, claims.campaign["revision"] if claims.campaign else 0, str(question))
+    finally:
+        claims.close()
+    claims.hand_on()
 
 
 def _pause(worker: Worker, name: str, revision: int, reason: str) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import bson
 from bson import json_util
 from bson.errors import BSONError
 from pymongo import WriteConcern
@@ -25,6 +27,7 @@ DatabaseError = PyMongoError
 # Interrupted, ShutdownInProgress, CursorNotFound, InterruptedAtShutdown, OutOfDiskSpace
 _PASSING = {11601, 91, 43, 11600, 14031}
 _DUPLICATE_KEY = 11000
+_WRITE_BYTES = 4 * 2**20
 
 
 def journaled(db: Database[Any]) -> Database[Any]:
@@ -99,11 +102,40 @@ def write_all(collection: Collection[Any], writes: Sequence[Any]) -> set[int]:
     return set()
 
 
+def by_id(values: Mapping[str, Any]) -> dict[str, Any]:
+    """An expression that gives each document its own value, for an update of those with these ids.
+
+    One such update costs the server half as much as an update for each document.
+    """
+    place = {"$indexOfArray": [{"$literal": list(values)}, "$_id"]}
+    return {"$arrayElemAt": [{"$literal": list(values.values())}, place]}
+
+
+def in_parts(values: Mapping[str, R]) -> Iterator[Mapping[str, R]]:
+    """Parts that are each small enough for `by_id`."""
+    if len(values) > 1 and len(to_bson(values)) > _WRITE_BYTES:
+        for half in batches(values.items(), (len(values) + 1) // 2):
+            yield from in_parts(dict(half))
+    elif values:
+        yield values
+
+
 def batches(items: Iterable[R], size: int) -> Iterator[list[R]]:
     """Consecutive lists of up to `size` items."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def to_bson(document: Mapping[str, Any]) -> bytes:
+    """As MongoDB holds it."""
+    return bson.encode(document)
+
+
+def from_bson(data: bytes) -> Iterator[dict[str, Any]]:
+    """The documents that stand one after another in `data`, up to any that is cut off."""
+    with contextlib.suppress(BSONError):
+        yield from bson.decode_iter(data)
 
 
 def to_json(document: Any) -> str:

@@ -71,7 +71,8 @@ class Store:
     def __init__(self, db: Database[Any], patience: float = 10, workspace: Workspace | None = None) -> None:
         """Given its workspace, a store that waits for the embedded server also starts it again."""
         self.db, self.patience = journaled(db), Patience(patience)
-        if workspace and workspace.is_writable and Address.of(workspace).embedded:
+        self.workspace = workspace
+        if workspace and patience >= WORKER_PATIENCE and workspace.is_writable and Address.of(workspace).embedded:
             self.patience.revive = Server(workspace).revive
         self.campaigns = Campaigns(db, self.patience)
         self.jobs = Jobs(db, self.patience)
@@ -98,7 +99,7 @@ class Store:
                 client: MongoClient[Any] = MongoClient(
                     **{"serverSelectionTimeoutMS": 5000, "tz_aware": True, **options}
                 )
-            store = cls(client[name], patience, workspace if patience >= WORKER_PATIENCE else None)
+            store = cls(client[name], patience, workspace)
             meta = store.db.meta.find_one({"_id": "format"})
         except (PyMongoError, ValueError, TypeError, OSError, Warning) as error:
             refused = isinstance(error, OperationFailure) and error.code in (13, 18)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pymongo import ReplaceOne, UpdateOne
+from pymongo import InsertOne, ReplaceOne, UpdateOne
 from pymongo.database import Database
 
 from orchestrator import FORMAT
@@ -99,13 +99,13 @@ class Derived(Table):
     @patient
     def save(self, name: str | None, choices: Sequence[Choice]) -> None:
         """Store the new entries, and let `campaigns` say which of each job's the campaign uses."""
-        writes: list[ReplaceOne[Any] | UpdateOne] = []
+        writes: list[InsertOne[Any] | ReplaceOne[Any] | UpdateOne] = []
         new: dict[int, tuple[JobDocument, Entry]] = {}
         tags = [name] if name else []
         for choice in choices:
             job, chosen = choice.job, {entry.key: entry for entry in choice.chosen}
             # Any first document that is not as it was read is another writer's, and stays.
-            first: Mapping[str, Any] | None = {"_id": job["_id"], "_made": None}
+            first: Mapping[str, Any] | None = {}
             for entry in choice.known:
                 old = entry.stored
                 is_used = chosen.pop(entry.key, None) is not None
@@ -119,9 +119,9 @@ class Derived(Table):
                     tagging = {"$addToSet" if is_used else "$pull": {"campaigns": name}}
                     writes.append(UpdateOne({"_id": old["_id"]}, {**tagging, "$set": {"_made.stamp": token()}}))
             for entry in chosen.values():
-                if first:
-                    new[len(writes)] = job, entry
-                    writes.append(ReplaceOne(first, entry.document(job, tags), upsert=True))
+                if first is not None:
+                    new[len(writes)], document = (job, entry), {**entry.document(job, tags), "_id": job["_id"]}
+                    writes.append(ReplaceOne(first, document, upsert=True) if first else InsertOne(document))
                     first = None
                 else:
                     writes.append(_further(job, entry, tags))

@@ -7,10 +7,11 @@ from typing import Any
 
 from pymongo import ReturnDocument
 
-from orchestrator.store.base import Table, now, patient
+from orchestrator.store.base import Table, by_id, in_parts, now, patient
 from orchestrator.store.documents import Failure, JobDocument, JobState
 
-_OF_THE_ATTEMPT = ("attempt", "fw_id", "core_seconds", "losses", "retried")
+_TO_RUN: tuple[str, ...] = ("kind", "engine", "campaigns", "marks", "provenance")
+_TO_RUN += ("attempt", "fw_id", "core_seconds", "losses", "retried", "resources")
 
 
 class Jobs(Table):
@@ -43,9 +44,10 @@ class Jobs(Table):
         self.db.meta.update_one({"_id": "kinds"}, {"$addToSet": {"kinds": family}}, upsert=True)
 
     def waiting(self, name: str) -> Iterator[JobDocument]:
-        """With `engine` and `checkpoint_seconds` only. The longest come first, which packs best."""
+        """With only what decides their bundles. The longest come first, which packs best."""
         query = {"campaigns": name, "state": "waiting", "reduced": False}
-        return self.db.jobs.find(query, {"engine": True, "checkpoint_seconds": True}, batch_size=5000)
+        fields = ["engine", "resources", "estimate_seconds", "checkpoint_seconds"]
+        return self.db.jobs.find(query, fields, batch_size=5000)
 
     @patient
     def longest_wait(self, name: str) -> JobDocument | None:
@@ -55,25 +57,42 @@ class Jobs(Table):
         return found
 
     @patient
-    def claim(self, job_id: str, name: str, revision: int, start: Mapping[str, Any]) -> JobDocument | None:
-        """Start the `attempt` in `start`, if the job is waiting and this revision of the campaign wants it."""
-        free = [{"state": "waiting"}, {"state": "running", "attempt": start["attempt"]}]
-        claimed: JobDocument | None = self.unjournaled.jobs.find_one_and_update(
-            {"_id": job_id, f"member.{name}.revision": revision, "$or": free},
-            {"$set": {**start, "state": "running", "started_at": now()}},
-            ["kind", "engine", "campaigns", "marks", f"member.{name}", "provenance", *_OF_THE_ATTEMPT],
-            return_document=ReturnDocument.AFTER,
-        )
-        return claimed
+    def claimable(self, job_ids: Sequence[str], name: str, revision: int) -> set[str]:
+        """Those that are waiting, and that this revision of the campaign wants."""
+        query = {"_id": {"$in": job_ids}, f"member.{name}.revision": revision, "state": "waiting"}
+        return {job["_id"] for job in self.db.jobs.find(query, {})}
 
     @patient
-    def finish(self, job: JobDocument, outcome: Mapping[str, Any], journaled: bool) -> bool:
-        """Record the `state` in `outcome`. Returns False if the job has had another attempt since this one."""
-        jobs = (self.db if journaled else self.unjournaled).jobs
-        changes: dict[str, Any] = {"$set": {**outcome, "finished_at": now()}}
-        if "failure" not in outcome:
-            changes["$unset"] = {"failure": 1}
-        return bool(jobs.update_one({"_id": job["_id"], "attempt": job["attempt"]}, changes).matched_count)
+    def claim(self, job_ids: Sequence[str], name: str, revision: int, start: Mapping[str, Any]) -> list[JobDocument]:
+        """Start the `attempt` in `start` at those that are `claimable`, and return them."""
+        ours = {"state": "running", "attempt": start["attempt"]}
+        free = {f"member.{name}.revision": revision, "$or": [{"state": "waiting"}, ours]}
+        changes = {"$set": {**start, "state": "running", "started_at": now()}}
+        jobs, fields = self.unjournaled.jobs, [*_TO_RUN, f"member.{name}"]
+        if len(job_ids) == 1:  # In one round trip.
+            one = {"_id": job_ids[0], **free}
+            job = jobs.find_one_and_update(one, changes, fields, return_document=ReturnDocument.AFTER)
+            return [job] if job else []
+        jobs.update_many({"_id": {"$in": job_ids}, **free}, changes)
+        return list(jobs.find({"_id": {"$in": job_ids}, **ours}, fields, batch_size=len(job_ids) + 1, hint="_id_"))
+
+    @patient
+    def put_back(self, jobs: Sequence[JobDocument]) -> None:
+        """Undo `claim`, for jobs of one attempt that have not started."""
+        claimed = {"_id": {"$in": [job["_id"] for job in jobs]}, "state": "running", "attempt": jobs[0].get("attempt")}
+        self.db.jobs.update_many(claimed, {"$set": {"state": "waiting"}})
+
+    @patient
+    def finish(self, attempt: str, outcomes: Mapping[str, Mapping[str, Any]], journaled: bool) -> set[str]:
+        """Give each job the fields of its outcome, unless it has had another attempt. Returns those that took them."""
+        jobs, won = (self.db if journaled else self.unjournaled).jobs, set[str]()
+        for part in in_parts(outcomes):
+            ours = {"_id": {"$in": list(part)}, "attempt": attempt}
+            merged = {"$mergeObjects": ["$$ROOT", by_id(part)]}
+            changes: list[dict[str, Any]] = [{"$unset": "failure"}, {"$replaceWith": merged}]
+            is_whole = jobs.update_many(ours, changes).matched_count == len(part)
+            won.update(part if is_whole else jobs.distinct("_id", ours))
+        return won
 
     @patient
     def running(self, fw_id: int | None = None) -> list[JobDocument]:

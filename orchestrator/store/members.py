@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, get_args
 
 from pymongo import InsertOne, UpdateOne
 
-from orchestrator.store.base import Table, batches, now, patient, token, write_all
+from orchestrator.store.base import Table, batches, by_id, in_parts, now, patient, token, write_all
 from orchestrator.store.documents import JobDocument, Mark, Membership, Use
 
 _OUTCOME = ("state", "attempt", "result", "corrections", "core_seconds", "cpu_seconds", "provenance", "finished_at")
@@ -25,7 +26,7 @@ _FOR_ANALYSIS: tuple[str, ...] = (
     "folder",
     "files",
 )
-_FOR_ANALYSIS += ("losses", "finished_at", "core_seconds", "checkpoint_seconds")
+_FOR_ANALYSIS += ("losses", "finished_at", "core_seconds", "estimate_seconds", "checkpoint_seconds", "resources")
 _WORKER_SECONDS = 5
 _ALL_MARKS: tuple[Mark, ...] = get_args(Mark)
 
@@ -100,7 +101,8 @@ class Members(Table):
 
     def _changes(self, name: str, wanted: Mapping[str, JobDocument], due: Sequence[Mark]) -> Iterator[Any]:
         field = f"member.{name}"
-        known = {job["_id"]: job for job in self.db.jobs.find({"_id": {"$in": list(wanted)}}, ["state", field])}
+        found = self.db.jobs.find({"_id": {"$in": list(wanted)}}, ["state", "resources", field])
+        known = {job["_id"]: job for job in found}
         for key, job in wanted.items():
             old = known.get(key, {}).get("member", {}).get(name)
             member = joined(old, job["member"][name])
@@ -115,6 +117,8 @@ class Members(Table):
                 changes |= {each: value for each, value in job.items() if each in _OUTCOME}
             elif state == "failed" and not old:
                 changes |= {"state": "waiting", "losses": 0, "attempt": None}
+            if state != "done" and ("resources" in job or "resources" in known[key]):
+                changes["resources"] = job.get("resources", {})
             if "provenance" not in changes:
                 changes["provenance.engine_code"] = job["provenance"].get("engine_code", "")
             joining = {"campaigns": {"$setUnion": ["$campaigns", [name]]}, **_marking(name, _ALL_MARKS, marks)}
@@ -192,18 +196,22 @@ class Members(Table):
 
         Returns False if one was too late: its job has run again, or its membership has changed.
         """
-        writes, field = [], f"member.{name}"
+        field, stamp, recorded = f"member.{name}", token(), 0
+        alike: dict[tuple[tuple[Mark, ...], Mark | None], dict[str, JobDocument]] = defaultdict(dict)
         for job, met, new in outcomes:
-            member = job["member"][name]
-            current = {"_id": job["_id"], "state": "done", "attempt": job["attempt"], f"{field}.stamp": member["stamp"]}
-            member["stamp"] = token()
-            changes = {field: member} | ({"reduced": True} if "features" in met and new in (None, "assumed") else {})
-            if new:
-                writes.append(UpdateOne(current, [{"$set": _literal(changes) | _marking(name, met, [new])}]))
-            else:
-                pulled = {"marks": {"$in": [f"{name}:{mark}" for mark in met]}}
-                writes.append(UpdateOne(current, {"$set": changes, "$pull": pulled}))
-        return not writes or self.db.jobs.bulk_write(writes, ordered=False).matched_count == len(writes)
+            alike[tuple(met), new][job["_id"]] = job
+        for (met, new), jobs in alike.items():
+            changes = _marking(name, met, [new] if new else [])
+            if "features" in met and new in (None, "assumed"):
+                changes["reduced"] = True
+            for part in in_parts({key: {**job["member"][name], "stamp": stamp} for key, job in jobs.items()}):
+                read = {key: f"{jobs[key]['attempt']} {jobs[key]['member'][name]['stamp']}" for key in part}
+                unchanged = {"$eq": [{"$concat": ["$attempt", " ", f"${field}.stamp"]}, by_id(read)]}
+                current = {"_id": {"$in": list(part)}, "state": "done", "$expr": unchanged}
+                recorded += self.db.jobs.update_many(current, [{"$set": {field: by_id(part), **changes}}]).matched_count
+        for job, _, _ in outcomes:
+            job["member"][name]["stamp"] = stamp
+        return recorded == len(outcomes)
 
     @patient
     def rerun(self, jobs: Sequence[JobDocument], lost: bool = False) -> None:

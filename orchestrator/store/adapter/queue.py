@@ -13,11 +13,20 @@ from pymongo import IndexModel
 
 from orchestrator.host.workspace import WORKSPACE_VARIABLE
 from orchestrator.store.adapter.tickets import HELD, OURS, SEEDS, Ticket, Wanted, task_name
-from orchestrator.store.base import Table, batches, now, patient
+from orchestrator.store.base import Table, batches, now, patient, token
 
 _CLAIM_ORDER = [("spec._priority", -1), ("created_on", 1)]
 _CLAIM_INDEX = [("state", -1), *_CLAIM_ORDER]
 _CAMPAIGN_INDEX = [("spec.campaign_name", 1), *_CLAIM_INDEX]
+
+
+def _is_like(firework: Mapping[str, Any], spec: Mapping[str, Any]) -> bool:
+    """Whether it is for the same workers, has never run, and its jobs are not thought to be much longer."""
+    other = firework["spec"]
+    if "jobs" not in other or firework["archived_launches"] or firework["launches"]:
+        return False
+    is_same = all(other.get(key) == spec.get(key) for key in ("engine", "resources", "_category", "_fworker"))
+    return is_same and other["checkpoint_seconds"] <= 2 * spec["checkpoint_seconds"]
 
 
 class Queue(Table):
@@ -182,6 +191,34 @@ class Queue(Table):
     def keep_jobs(self, fw_id: int, jobs: Sequence[str]) -> None:
         """A Firework that leaves some of its jobs to others lists only the rest."""
         self.unjournaled.fireworks.update_one({"fw_id": fw_id}, {"$set": {"spec.jobs": jobs}})
+
+    @patient
+    def merge(self, spec: Mapping[str, Any], own: Sequence[str], most_jobs: int, shares: int) -> list[str]:
+        """Add to a Firework's `own` jobs those of the next that are like it, delete these, and return their jobs.
+
+        It takes at most one of `shares` of the campaign's READY Fireworks. If it is cut short, recovery makes the
+        reserved ones READY again, and a job that two Fireworks list still runs once.
+        """
+        fireworks = self.unjournaled.fireworks
+        ready = {"spec.campaign_name": spec["campaign_name"], "state": "READY"}
+        count = fireworks.count_documents(ready, limit=shares * max(1, most_jobs // len(spec["jobs"]))) // shares
+        if not count:
+            return []
+        ids, in_line = [], ready | {"spec._priority": spec.get("_priority")}
+        for other in fireworks.find(in_line).sort(_CLAIM_ORDER).limit(count):
+            if _is_like(other, spec) and (most_jobs := most_jobs - len(other["spec"]["jobs"])) >= 0:
+                ids.append(other["fw_id"])
+        if not ids:
+            return []
+        taken: dict[str, Any] = {"state": "RESERVED", "spec._merging": token()}
+        fireworks.update_many({"fw_id": {"$in": ids}, "state": "READY", "archived_launches": []}, {"$set": taken})
+        taken["fw_id"] = {"$in": ids}
+        others = list(fireworks.find(taken, ["fw_id", "spec.jobs"]))
+        jobs = [job for other in others for job in other["spec"]["jobs"]]
+        fireworks.update_one({"fw_id": spec["fw_id"]}, {"$set": {"spec.jobs": [*own, *jobs]}})
+        if fireworks.delete_many(taken).deleted_count == len(others):
+            self.unjournaled.workflows.delete_many({"nodes": {"$in": [other["fw_id"] for other in others]}})
+        return jobs
 
     @patient
     def lead_to(self, fw_id: int, folder: Path) -> None:
