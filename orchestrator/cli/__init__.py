@@ -11,6 +11,7 @@ from importlib.metadata import entry_points
 import typer
 
 from orchestrator.errors import InputError, WorkError
+from orchestrator.host.lifetime import raise_limits
 
 _COMMANDS = """
     init run add plan pilot feed env status retry rerun cancel clean delete results report archive inspect ingest doctor
@@ -47,11 +48,15 @@ def main() -> None:
     # Our matrices are small: more threads would only fight the engines for cores.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    raise_limits()
     try:
         build()(prog_name="hexworks")
     except SystemExit as end:
         if end.code or "pymongo" not in sys.modules:
             raise
+        from orchestrator.store.server import give_back
+
+        give_back()
         # At exit pymongo waits for its sleeping threads, which would double the time of most commands.
         with contextlib.suppress(BrokenPipeError):
             sys.stdout.flush()

@@ -1,5 +1,9 @@
 from __future__ import annotations
 
+from typing import Annotated
+
+import typer
+
 from orchestrator.cli.common import connect
 
 
@@ -13,12 +17,14 @@ def start() -> None:
     print(database.without_secrets(f"MongoDB {store.version()} at {options['host']}{port}, database {name}", options))
 
 
-def stop() -> None:
+def stop(
+    force: Annotated[bool, typer.Option("--force", help="The node that last ran it is down for good.")] = False,
+) -> None:
     """Stop the embedded MongoDB, and recovery with it. The data stays."""
     from orchestrator.host.workspace import Workspace
     from orchestrator.store.server import Server
 
-    print("Stopped." if Server(Workspace.find()).stop() else "It was not running.")
+    print("Stopped." if Server(Workspace.find()).stop(force) else "It was not running.")
 
 
 def adopt() -> None:

@@ -82,3 +82,37 @@ class Allocation:
         left = _ask("squeue", "--noheader", f"--jobs={job}", "--format=%L")
         deadline = time.time() + seconds(left[0]) if left else float(os.environ.get("SLURM_JOB_END_TIME", "inf"))
         return cls(dict(zip(nodes, cpus, strict=True)), os.environ.get("SLURMD_NODENAME"), deadline)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of a SLURM job. A job that is requeued runs again under the same id."""
+
+    id: str
+    restarts: int
+    cluster: str | None
+    uid: int
+
+    @classmethod
+    def current(cls) -> Run | None:
+        """The one that this process is part of. The shell of `salloc` has a job's id, but outlives the job."""
+        if not {"SLURM_JOB_ID", "SLURMD_NODENAME"} <= os.environ.keys():
+            return None
+        restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+        return cls(os.environ["SLURM_JOB_ID"], restarts, os.environ.get("SLURM_CLUSTER_NAME"), os.getuid())
+
+    def has_ended(self) -> bool:
+        """Whether SLURM says so. A job that is completing or suspended still has its processes."""
+        if (here := Run.current()) and (here.id, here.cluster) == (self.id, self.cluster):
+            return here.restarts > self.restarts
+        # Clusters that share a file system do not share a queue.
+        is_ours = f" ClusterName = {self.cluster} " in " ".join(["", *(_ask("scontrol", "show", "config") or []), ""])
+        where = [f"--clusters={self.cluster}"] if self.cluster and not is_ours else []
+        jobs = _ask("squeue", "--noheader", "--all", f"--user={self.uid}", "--format=%A:%T", *where)
+        return jobs is not None and all(job == f"{self.id}:PENDING" for job in jobs if job.startswith(f"{self.id}:"))
+
+
+def node_address() -> str | None:
+    """The name or address by which the rest of the cluster reaches this compute node."""
+    words = _ask("scontrol", "show", "node", os.environ["SLURMD_NODENAME"]) or []
+    return next((word.removeprefix("NodeAddr=") for word in words if word.startswith("NodeAddr=")), None)

@@ -68,6 +68,16 @@ class Workspace:
         private = self.root / ".hexworks"
         return os.access(private if private.exists() else self.root, os.W_OK)
 
+    @property
+    def submission(self) -> Path:
+        """What `hexworks submit` leaves for its allocations."""
+        return self.private / "submitted"
+
+    @property
+    def is_submitted(self) -> bool:
+        """From `hexworks submit` until `hexworks db start`, no process outlives the command that needs it."""
+        return self.submission.exists()
+
     @cached_property
     def shared(self) -> Path:
         """For starts that save jobs time."""

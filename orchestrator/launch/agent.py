@@ -23,6 +23,7 @@ from typing import Any
 import psutil
 
 import orchestrator.tasks  # noqa: F401  Imported once here, not in each worker.
+from orchestrator.host.lifetime import raise_limits
 from orchestrator.host.process import Guarded, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import code
@@ -154,4 +155,5 @@ if __name__ == "__main__":
     # The pilot decides when to stop. SLURM signals every process of a job, so its signals are its to hear.
     for number in (signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
+    raise_limits()
     Agent(Workspace(Path(sys.argv[1]))).run()

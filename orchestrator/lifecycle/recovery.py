@@ -21,8 +21,7 @@ from orchestrator.store import Store
 from orchestrator.store.adapter.tickets import HELD, Ticket
 from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument, Failure, JobDocument, WorkerDocument
-from orchestrator.store.server import live_process
-from orchestrator.store.workers import machine
+from orchestrator.store.workers import live_process, machine
 
 SWEEPS_PER_TIMEOUT = 6
 _LOST = "its worker died"

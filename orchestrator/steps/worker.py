@@ -24,8 +24,7 @@ from orchestrator.store import Store
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.database import WORKER_PATIENCE
 from orchestrator.store.documents import CampaignDocument, WorkerDocument
-from orchestrator.store.server import process_start
-from orchestrator.store.workers import machine
+from orchestrator.store.workers import machine, process_start
 
 BEATS_PER_TIMEOUT = 6
 _IDLE_SHARE = 0.002

@@ -19,6 +19,7 @@ from orchestrator.host.workspace import Workspace
 from orchestrator.validation import InputPath, Strict, read_yaml, validate
 
 PASSWORD_VARIABLE = "HEXWORKS_DB_PASSWORD"
+LOOPBACK = "127.0.0.1"
 _SECRET_OPTION = re.compile("password|authMechanismProperties", re.IGNORECASE)
 
 
@@ -27,8 +28,8 @@ class Address(Strict):
 
     name: str | None = Field(None, pattern=r'^[^/\\. "$]{1,63}$')
     """The database. By default the one in the URI, or else `hexworks`."""
-    listen: str = Field("127.0.0.1", pattern=r"^[\w.-]+$")
-    """Embedded only: an address or host name of this machine that compute nodes can reach."""
+    listen: str = Field(LOOPBACK, pattern=r"^[\w.-]+$")
+    """Embedded only: an address or host name of this machine that compute nodes can reach. It turns TLS on."""
     host: SecretStr | None = None
     """A server of your own: a host name, or a URI."""
     uri: SecretStr | None = None

@@ -35,12 +35,29 @@ def journaled(db: Database[Any]) -> Database[Any]:
     return db.with_options(write_concern=WriteConcern(**db.write_concern.document | {"j": True}))
 
 
+def is_passing(error: BaseException) -> bool:
+    """Whether it means that the server is away, and not that it has refused."""
+    return isinstance(error, ConnectionFailure) or (isinstance(error, OperationFailure) and error.code in _PASSING)
+
+
 @dataclass
 class Patience:
     """How long an operation waits for a server that is away, and what it does meanwhile."""
 
     seconds: float
     revive: Callable[[], None] = lambda: None
+
+    def run(self, operation: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Try again while the server is away. The operation must be harmless to repeat."""
+        started = time.monotonic()
+        while True:
+            try:
+                return operation(*args, **kwargs)
+            except (ConnectionFailure, OperationFailure) as error:
+                if not is_passing(error) or time.monotonic() - started > self.seconds:
+                    raise
+                self.revive()
+                time.sleep(0.2)
 
 
 class Table:
@@ -51,7 +68,12 @@ class Table:
     """
 
     def __init__(self, db: Database[Any], patience: Patience) -> None:
-        self.db, self.unjournaled, self.patience = journaled(db), db, patience
+        self.patience = patience
+        self.bind(db)
+
+    def bind(self, db: Database[Any]) -> None:
+        """Use this connection from now on."""
+        self.db, self.unjournaled = journaled(db), db
 
     def set_up(self) -> None:
         """Make its indexes."""
@@ -62,20 +84,11 @@ class Table:
 
 
 def patient(method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], R]:
-    """Try again while the server is away. The method must be harmless to repeat."""
+    """Have a method of a Table run under its Patience."""
 
     @functools.wraps(method)
     def wrapper(self: T, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        started = time.monotonic()
-        while True:
-            try:
-                return method(self, *args, **kwargs)
-            except (ConnectionFailure, OperationFailure) as error:
-                lasting = isinstance(error, OperationFailure) and error.code not in _PASSING
-                if lasting or time.monotonic() - started > self.patience.seconds:
-                    raise
-                self.patience.revive()
-                time.sleep(0.2)
+        return self.patience.run(method, self, *args, **kwargs)
 
     return wrapper
 

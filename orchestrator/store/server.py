@@ -1,249 +1,218 @@
-"""The embedded mongod, and the keeper process that restarts it and runs recovery."""
+"""The embedded server as a command sees it: find it, have a keeper start it, or stop it.
+
+A keeper stays until `hexworks db stop`. In a workspace that has been submitted to SLURM it is only lent, and ends
+with the command that started it.
+"""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import fcntl
-import json
-import secrets
-import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
-from filelock import FileLock, Timeout
-from pymongo import MongoClient
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError, WorkError
-from orchestrator.host.files import PRIVATE, write_atomically
-from orchestrator.host.programs import PYTHON, program
+from orchestrator.host.programs import PYTHON
 from orchestrator.host.workspace import Workspace
+from orchestrator.store import copy
 from orchestrator.store.address import Address
+from orchestrator.store.custody import Custody, Holder
+from orchestrator.store.mongod import START_SECONDS, Mongod, end, mongod_command, start_recorded
 from orchestrator.store.workers import machine
 
-USER = "hexworks"
-START_SECONDS = 120
-ABANDONED_SECONDS = 90
-_SILENT_SECONDS = 150
-"""mongod writes a checkpoint every minute."""
-_MONGOD_OPTIONS = "--noscripting --quiet --wiredTigerCacheSizeGB 1 --setParameter diagnosticDataCollectionEnabled=false"
+ANSWER_SECONDS = 10
+"""How long a keeper on another node gets to show that it is there."""
+_HEIR_SECONDS = 3
+_lent: list[subprocess.Popen[bytes]] = []
 
 
-def live_process(pid: int, start: float) -> psutil.Process | None:
-    """The process with this id and start time, unless it has ended."""
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if abs(process_start(process) - start) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
+@atexit.register
+def give_back() -> None:
+    """End the servers that run for this process's sake, and wait for them."""
+    while _lent:
+        _lent.pop().communicate()
+    copy.close_all()
 
 
-def process_start(process: psutil.Process) -> float:
-    """Seconds from boot, which a change of the clock does not move."""
-    return process.create_time() - psutil.boot_time()
-
-
-def mongod_command(data: Path) -> list[str]:
-    """The words that start a server on a data folder."""
-    words = program("mongod", "Install MongoDB, or name a server in launchpad.yaml")
-    return [*words, *_MONGOD_OPTIONS.split(), "--dbpath", str(data)]
-
-
-def _accepts(host: str, port: int) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection((host, port), timeout=2):
-        return True
-    return False
+def _pause_after(seconds: float) -> float:
+    """Quick at first. A long wait must not keep SLURM busy."""
+    return min(0.03 + seconds / 10, 30)
 
 
 class Server:
-    """What the workspace's private folder says about its mongod and its keeper."""
+    """A workspace's mongod and its keeper."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.folder = workspace, workspace.private
-        self.log = self.folder / "mongod.log"
-        self.keeper_lock = FileLock(self.folder / "keeper.lock")
+        self.custody, self.mongod = Custody(self.folder), Mongod(self.folder)
+        self.log = self.mongod.log
 
-    def record(self, name: str) -> dict[str, Any]:
-        """Where "mongod" or "keeper" last ran. A copied workspace does not inherit the original's."""
-        path = self.folder / f"{name}.json"
-        record = json.loads(path.read_text()) if path.exists() else {}
-        return record if record.get("inode") == self.folder.stat().st_ino else {}
-
-    def write_record(self, name: str, pid: int, **more: object) -> None:
-        """Note that "mongod" or "keeper" runs here."""
-        record = {
-            "format": FORMAT,
-            "node": socket.gethostname(),
-            "inode": self.folder.stat().st_ino,
-            "pid": pid,
-            **more,
-        }
-        record["machine"], record["start"] = machine(), process_start(psutil.Process(pid))
-        write_atomically(self.folder / f"{name}.json", json.dumps(record).encode())
-
-    def process(self, name: str) -> psutil.Process | None:
+    def process(self, name: Literal["mongod", "keeper"]) -> psutil.Process | None:
         """The mongod or the keeper, if it runs where this process can see it."""
-        record = self.record(name)
-        return live_process(record["pid"], record["start"]) if record.get("machine") == machine() else None
+        if name == "mongod":
+            return self.mongod.process()
+        holder = self.custody.holder()
+        return holder.process() if holder else None
 
-    def other_node(self) -> str | None:
-        """The other node or container that runs the keeper or mongod, if any."""
-        mongod, keeper = self.record("mongod"), self.record("keeper")
-        if mongod.get("machine") not in (None, machine()) and self._data_is_open(mongod["node"]):
-            return str(mongod["node"])
-        if keeper.get("machine") in (None, machine()):
+    def _is_free(self, holder: Holder) -> bool:
+        if holder.machine != machine() and not Address.of(self.workspace).embedded:
+            return True  # That keeper has no data folder, and leaves when it sees the next turn.
+        # Read again, since the process that took the turn may have handed it to its keeper and ended.
+        is_over = self.custody.is_over(holder) and self.custody.holder(holder.turn) in (holder, None)
+        return is_over and (holder.machine == machine() or not self.mongod.answers())
+
+    def ensure_keeper(self) -> int | None:
+        """Start a keeper, unless there may be one. Returns the turn of the one that it started."""
+        turn, is_lent = self.custody.last_turn(), self.workspace.is_submitted
+        if (last := self.custody.holder(turn)) and not self._is_free(last):
             return None
-        # A keeper touches its record to show life.
-        alive = time.time() - (self.folder / "keeper.json").stat().st_mtime < ABANDONED_SECONDS
-        # The same name with another identity is a container on this node, or this node before a reboot.
-        if keeper["node"] == socket.gethostname():
-            alive = alive and bool(mongod) and _accepts(*self._endpoint())
-        return str(keeper["node"]) if alive else None
-
-    def _data_is_open(self, node: str) -> bool:
-        """mongod locks this file, and empties it when it stops. Some file systems keep locks to one node."""
-        with contextlib.suppress(FileNotFoundError), (self.folder / "db" / "mongod.lock").open("rb") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            written = (self.folder / "db" / "WiredTiger.turtle").stat().st_mtime
-            return node != socket.gethostname() and bool(lock.read()) and time.time() - written < _SILENT_SECONDS
-        return False
+        if not (holder := self.custody.take(turn + 1, is_lent)):
+            return None
+        try:
+            keeper = start_recorded(
+                [*PYTHON, "-m", "orchestrator.launch.keeper", str(self.workspace.root), str(holder.turn)],
+                self.folder / "keeper.log",
+                lambda pid: self.custody.hand_to(holder, pid),
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError:
+            if not self.mongod.process():
+                self.custody.mark(holder.turn, "released")
+            raise
+        if is_lent:
+            _lent.append(keeper)
+        else:
+            keeper.stdin.close()  # type: ignore[union-attr]
+            keeper.returncode = 0  # It is meant to outlive us; this keeps Popen from warning of that.
+        return holder.turn
 
     def revive(self) -> None:
         """For work that is waiting: start the keeper, and so mongod, if both have gone from this machine."""
-        if self.record("mongod").get("machine") == machine() and not (self.process("keeper") or self.process("mongod")):
+        if self.mongod.record().get("machine") == machine() and not (self.process("keeper") or self.process("mongod")):
             with contextlib.suppress(OSError):
-                print("The embedded MongoDB has stopped, and is being started again.", file=sys.stderr)
-                self.ensure_keeper()
+                if self.ensure_keeper():
+                    print("The embedded MongoDB has stopped, and is being started again.", file=sys.stderr)
 
     def replace_older_keeper(self) -> None:
-        """Its recovery would not know the new format. mongod keeps running."""
-        if self.record("keeper").get("format", 1) == FORMAT:
+        """Its recovery would not know the new format."""
+        if not (holder := self.custody.holder()) or holder.format == FORMAT:
             return
-        if node := self.other_node():
-            raise InputError(f"an older hexworks keeps the database on {node}; run any hexworks command there first")
-        if self._end("keeper"):
+        if keeper := holder.process():
+            end(keeper)
             self.ensure_keeper()
+        elif not self._is_free(holder):
+            raise InputError(f"an older hexworks keeps the database on {holder}; run any hexworks command there first")
 
-    def _end(self, name: str) -> bool:
-        if process := self.process(name):
-            start = self.record(name)["start"]
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.terminate()
-            while live_process(process.pid, start):
-                time.sleep(0.02)
-        return process is not None
+    def connection(self, writing: bool = True) -> dict[str, Any]:
+        """MongoClient's arguments. The server is started if need be, or for some readers one on a copy of its data."""
+        reads_a_copy = not self.workspace.is_writable or (
+            self.workspace.is_submitted and not writing and self.mongod.password.exists()
+        )
+        started, ours = time.monotonic(), None
+        while True:
+            is_up = self.mongod.password.exists() and self.mongod.answers()
+            # A mongod that has lost its keeper gets a new one.
+            if is_up and (reads_a_copy or not self.mongod.process() or self.process("keeper")):
+                return self.mongod.connection()
+            mongod_command(self.mongod.data)
+            if reads_a_copy and (options := copy.connection(self.mongod)):
+                return options
+            if not (reads_a_copy or ours):
+                self._let_heir_go_first()
+                if not (ours := self.ensure_keeper()) and is_up:
+                    return self.mongod.connection()
+            if ours and not self.is_running(ours):
+                ours = None
+            self._check_patience(waited := time.monotonic() - started)
+            time.sleep(_pause_after(waited))
 
-    def ensure_keeper(self) -> None:
-        """Start the keeper unless one is running."""
-        with FileLock(self.folder / "start.lock"):
-            if self.process("keeper") or self.other_node():
-                return
-            (self.folder / "keeper.error").unlink(missing_ok=True)
-            with (self.folder / "keeper.log").open("ab") as log:
-                keeper = subprocess.Popen(
-                    [*PYTHON, "-m", "orchestrator.launch.keeper", str(self.workspace.root)],
-                    cwd="/",
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            self.write_record("keeper", keeper.pid)
-            keeper.returncode = 0  # It is meant to outlive us; this keeps Popen from warning of that.
+    def _let_heir_go_first(self) -> None:
+        """An allocation that has asked a lent server to stop must not lose the next turn to that server's user."""
+        if _lent and self.custody.note(self.custody.last_turn(), "stop").exists():
+            time.sleep(_HEIR_SECONDS)
 
-    def connection(self, address: Address) -> dict[str, Any]:
-        """MongoClient's arguments for the embedded server, which is started if need be."""
-        if node := self.other_node():
-            if node != socket.gethostname() and self.record("mongod").get("host", "127.").startswith("127."):
-                raise InputError(
-                    f"the database runs on {node} and listens there alone. Set `listen: {node}` in "
-                    f"launchpad.yaml, then run `hexworks db stop` and `hexworks db start` on {node}"
-                )
-        elif self.workspace.is_writable:
-            mongod_command(self.folder / "db")
-            self.ensure_keeper()
-            self._wait(lambda: bool(self.process("mongod")) and _accepts(*self._endpoint()))
-        if not (self.folder / "password").exists():
-            with FileLock(self.folder / "start.lock"):
-                if not (self.folder / "password").exists():
-                    self._create_user()
-        host, port = self._endpoint()
-        password = (self.folder / "password").read_text()
-        return {"host": host, "port": port, "username": USER, "password": password, "authSource": "admin"}
+    def is_running(self, turn: int) -> bool:
+        """Whether the keeper that this process started is at work. Raises WorkError if it could not start mongod."""
+        holder = self.custody.holder(turn)
+        is_alive = bool(holder and holder.process())
+        if (error := self.custody.note(turn, "error")).exists():
+            raise WorkError(f"the embedded MongoDB did not start: {error.read_text()}")
+        if not is_alive and not self.custody.note(turn, "stop").exists():
+            raise WorkError(f"the embedded MongoDB did not start: see {self.log} and keeper.log beside it")
+        return is_alive
 
-    def _endpoint(self) -> tuple[str, int]:
-        record = self.record("mongod")
-        return record["host"], record["port"]
+    def _check_patience(self, waited: float) -> None:
+        if (holder := self.custody.holder()) is None:
+            if waited > START_SECONDS:
+                raise WorkError(f"the embedded MongoDB did not start: see {self.log} and keeper.log beside it")
+        elif holder.process():
+            if self.workspace.is_writable and self.custody.note(holder.turn, "error").exists():
+                self.is_running(holder.turn)
+            if waited > START_SECONDS:
+                raise WorkError(f"the embedded MongoDB does not answer: see {self.log} and keeper.log beside it")
+        elif self.mongod.is_out_of_reach() and not holder.is_lent and self.workspace.is_writable and waited > 1:
+            raise InputError(
+                f"the database runs on {holder} and listens there alone. Set `listen: {holder.node}` in launchpad.yaml "
+                f"and run `hexworks db stop && hexworks db start` there. {self._remedy(holder)}"
+            )
+        elif waited > (START_SECONDS if holder.job or holder.is_lent else ANSWER_SECONDS):
+            raise InputError(f"the database is kept on {holder}, but does not answer. {self._remedy(holder)}")
 
-    def _wait(self, ready: Callable[[], bool]) -> None:
-        deadline, error = time.monotonic() + START_SECONDS, self.folder / "keeper.error"
-        while not ready():
-            if time.monotonic() > deadline or error.exists() or not self.process("keeper"):
-                reason = error.read_text() if error.exists() else f"see {self.log} and keeper.log beside it"
-                raise WorkError(f"the embedded MongoDB did not start: {reason}")
-            time.sleep(0.03)
+    @staticmethod
+    def _remedy(holder: Holder) -> str:
+        if holder.job:
+            return "It is free once `squeue` answers without that job"
+        return (
+            f"If it has died, run `hexworks db stop` on {holder.node}, or `hexworks db stop --force` here if that "
+            "node is down"
+        )
 
-    def start_mongod(self, address: Address) -> subprocess.Popen[bytes]:
-        """For the keeper. The port stays the same if it can, so that workers find the server again."""
-        for port in [address.port] if address.port else [self.record("mongod").get("port", 0), 0]:
-            try:
-                with socket.create_server((address.listen, port)) as probe:
-                    free = probe.getsockname()[1]
-                break
-            except OSError as error:
-                problem = f"cannot listen on {address.listen}:{port} ({error.strerror}); check launchpad.yaml"
-        else:
-            raise WorkError(problem)
-        options = ["--auth", "--nounixsocket", "--bind_ip", address.listen, "--port", str(free)]
-        if not (self.folder / "password").exists():
-            # Until there is a user, only the holder of this key may sign in, and nobody is trusted for being local.
-            (self.folder / "db").mkdir(exist_ok=True)
-            write_atomically(self.folder / "key", secrets.token_hex(24).encode(), PRIVATE)
-            options += ["--keyFile", str(self.folder / "key"), "--setParameter", "enableLocalhostAuthBypass=false"]
-        with self.log.open("ab") as log:
-            command = [*mongod_command(self.folder / "db"), *options]
-            mongod = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        host = socket.gethostname() if address.listen == "0.0.0.0" else address.listen
-        try:
-            self.write_record("mongod", mongod.pid, host=host, port=free)
-        except OSError:  # On a full disk. A server that no record names could never be found or stopped.
-            mongod.kill()
-            mongod.wait()
-            raise
-        return mongod
+    def take_over(self, grace_seconds: float, seconds: float) -> None:
+        """Have this process's own keeper run the server. Another gets `grace_seconds`, and is then asked to stop."""
+        started = time.monotonic()
+        while not (turn := self.ensure_keeper()):
+            waited = time.monotonic() - started
+            if (holder := self.custody.holder()) and waited > seconds:
+                raise WorkError(f"the database is still kept on {holder}. {self._remedy(holder)}")
+            if holder and waited > grace_seconds and not self.custody.note(holder.turn, "stop").exists():
+                self.custody.mark(holder.turn, "stop")
+            self._wait_for_release(_pause_after(waited) + 0.5)
+        while self.is_running(turn) and not (self.mongod.password.exists() and self.mongod.answers()):
+            self._check_patience(time.monotonic() - started - seconds)
+            time.sleep(0.05)
 
-    def _create_user(self) -> None:
-        host, port = self._endpoint()
-        key, password = (self.folder / "key").read_text(), secrets.token_urlsafe(24)
-        client: MongoClient[Any] = MongoClient(host, port, username="__system", password=key, authSource="local")
-        client.admin.command("dropAllUsersFromDatabase")
-        client.admin.command("createUser", USER, pwd=password, roles=["root"], writeConcern={"j": True})
-        threading.Thread(target=client.close, daemon=True).start()  # Closing waits for a sleeping thread.
-        write_atomically(self.folder / "password", password.encode(), PRIVATE)
+    def _wait_for_release(self, seconds: float) -> bool:
+        turn, deadline = self.custody.last_turn(), time.monotonic() + seconds
+        while (is_held := self.custody.holder(turn) is not None) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return not is_held
 
-    def stop(self) -> bool:
-        """Stop the keeper and mongod, and wait for them. Returns whether either was running."""
-        if node := self.other_node():
-            raise InputError(f"the database runs on {node}; stop it there")
-        stopped = [self._end(name) for name in ("keeper", "mongod")]
-        if not self.process("keeper"):  # Work that is waiting may have started another.
-            (self.folder / "keeper.json").unlink(missing_ok=True)
-        return any(stopped)
+    def stop(self, force: bool = False) -> bool:
+        """Stop the keeper and mongod, and wait for them. Returns whether either was running.
 
-
-def is_sole_keeper(server: Server) -> bool:
-    """Take the keeper's lock for the life of this process."""
-    try:
-        server.keeper_lock.acquire(timeout=5)
-    except Timeout:
-        return False
-    return True
+        `force` is the user's word that a holder which does not answer has gone.
+        """
+        holder = self.custody.holder()
+        was_running = bool(self.process("keeper") or self.process("mongod"))
+        if holder and holder.machine == machine():
+            self.custody.mark(holder.turn, "stop")
+            end(holder.process())
+        elif holder and not self._is_free(holder):
+            if holder.job and not force:
+                raise InputError(f"the database runs on {holder}, and ends with that job")
+            self.custody.mark(holder.turn, "stop")
+            was_running = self._wait_for_release(ANSWER_SECONDS)
+            if not was_running and self.mongod.answers():
+                raise InputError(f"the database runs on {holder}; stop it there")
+            if not (was_running or force):
+                raise InputError(f"the database is kept on {holder}, which does not answer. {self._remedy(holder)}")
+        end(self.process("mongod"))
+        if holder:
+            self.custody.mark(holder.turn, "released")
+        return was_running

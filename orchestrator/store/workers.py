@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import psutil
 from pymongo.errors import DuplicateKeyError
 
 from orchestrator.store.base import Table, patient
@@ -18,6 +19,20 @@ from orchestrator.store.documents import WorkerDocument
 def machine() -> str:
     """The same for two processes exactly when they can see each other: one boot, one PID namespace."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+
+
+def process_start(process: psutil.Process) -> float:
+    """Seconds from boot, which a change of the clock does not move."""
+    return process.create_time() - psutil.boot_time()
+
+
+def live_process(pid: int, start: float) -> psutil.Process | None:
+    """The process with this id and start time, unless it has ended."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if abs(process_start(process) - start) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None
 
 
 class Workers(Table):

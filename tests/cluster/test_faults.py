@@ -45,10 +45,10 @@ def test_a_database_that_is_away_for_40_seconds_costs_no_job(lab):
 
 
 def test_a_second_login_node_leaves_a_database_alone_whose_keeper_has_died(lab):
+    (lab.root / "launchpad.yaml").write_text("name: hexworks\n")
     lab("run", SELFTEST, *sets(jobs=2, seconds=0))
     mongod = lab.server.process("mongod")
     lab.server.process("keeper").kill()
-    os.utime(lab.root / ".hexworks/keeper.json", (0, 0))
     there = ["unshare", "--uts", *ELSEWHERE.split()[2:], "sh", "-c", f"hostname login2; {BIN}/hexworks status"]
     assert lab.spawn(*there).wait(60) == 2
     assert "listens there alone" in lab.log()
@@ -103,7 +103,7 @@ def test_another_user_can_neither_read_the_password_nor_use_the_database(lab):
     _, options = database.connection(Workspace(lab.root))
     client = f"""
 import os, pymongo
-client = pymongo.MongoClient("{options["host"]}", {options["port"]})
+client = pymongo.MongoClient("{options["host"]}", {options["port"]}, tlsInsecure=True)
 client.admin.command("ping")
 folder = os.open(".", os.O_RDONLY)
 os.setgroups([]), os.setgid(65534), os.setuid(65534)

@@ -22,8 +22,8 @@ from orchestrator.errors import InputError
 from orchestrator.host.workspace import Workspace
 from orchestrator.store.base import Patience
 from orchestrator.store.migrations import format_2
-from orchestrator.store.server import Server, live_process, process_start
-from orchestrator.store.workers import Workers, machine
+from orchestrator.store.server import Server
+from orchestrator.store.workers import Workers, live_process, machine, process_start
 
 MIGRATIONS: dict[int, Callable[[Database[Any], Workspace], Iterator[None]]] = {2: format_2.migrate}
 """Each yields after every batch, so that the lock can be renewed."""
