@@ -26,7 +26,7 @@ $(MPI_SIESTA)/.ready: tests/cluster/environment.yml .conda/.programs
 	bash .ci/conda.sh $(MPI_SIESTA) $<
 	touch $@
 
-# Needs root, and Debian's slurm-wlm, munge and iproute2. The cluster lives in namespaces of its own.
+# Needs root, and the Debian packages that .ci/run installs. The cluster lives in namespaces of its own.
 test-cluster: env $(MPI_SIESTA)/.ready
 	unshare --net --mount sh -c 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && \
 		exec $(BIN)/python -m pytest -o addopts=--import-mode=importlib tests/cluster $(ARGS)'

@@ -16,7 +16,8 @@ from benchmarks import plain
 from benchmarks.common import HEXWORKS, Row, hexworks, scratch, sets, stock_launchpad, timed, workspace
 from orchestrator.campaign import Job
 from orchestrator.engines.lammps import Lammps, inputs
-from orchestrator.host.process import ONE_THREAD, search_path
+from orchestrator.host.environment import ONE_THREAD
+from orchestrator.host.programs import search_path
 from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import campaign_file
 from workflows.vacancy import dynamics

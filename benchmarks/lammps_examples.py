@@ -25,7 +25,7 @@ from benchmarks.common import HEXWORKS, scratch, timed
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import LammpsScript
 from orchestrator.errors import CalculationError, InputError
-from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.environment import ONE_THREAD
 from orchestrator.host.programs import search_path
 from orchestrator.host.site import Site
 

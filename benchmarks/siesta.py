@@ -12,7 +12,7 @@ from ase import Atoms
 
 from benchmarks.common import Row, hexworks, measured, scratch, sets, workspace
 from orchestrator.engines.siesta import Siesta, SiestaRun, read_run
-from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.environment import ONE_THREAD
 from orchestrator.host.site import Site
 from orchestrator.lifecycle import campaign_file
 from workflows.gap import dft, selection

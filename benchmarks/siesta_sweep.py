@@ -13,7 +13,7 @@ from ase.build import graphene
 
 from benchmarks.common import HEXWORKS, Row, hexworks, measured, scratch, workspace
 from orchestrator.engines.siesta import Siesta, read_run
-from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.environment import ONE_THREAD
 from orchestrator.host.site import Site
 from workflows.gap.dft import PSEUDOPOTENTIALS
 

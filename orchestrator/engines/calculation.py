@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import shlex
 import subprocess
@@ -14,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from orchestrator.errors import InputError
+from orchestrator.host.environment import for_child
 from orchestrator.host.files import stamp
-from orchestrator.host.process import ONE_THREAD, mpi_launcher
-from orchestrator.host.programs import program, search_path
+from orchestrator.host.process import mpi_launcher
+from orchestrator.host.programs import program
 from orchestrator.host.site import EngineSettings, Site
 
 if TYPE_CHECKING:
@@ -146,10 +146,9 @@ def forget_versions() -> None:
 
 
 def _output_of(command: Sequence[str]) -> str:
-    environment = {**os.environ, **ONE_THREAD, "PATH": search_path()}
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=120, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=for_child(), timeout=120, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)

@@ -106,7 +106,7 @@ class Launch:
         local = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"} if len(set(self._hosts)) == 1 else {}
         with (
             (folder / "output").open("wb") as output,
-            contextlib.closing(Guarded(command, folder, output, local)) as ranks,
+            contextlib.closing(Guarded(command, folder, output, local, across_nodes=not local)) as ranks,
         ):
             seen, moved, looked = list[int](), time.monotonic(), time.monotonic()
             while (status := ranks.poll()) is None:

@@ -12,17 +12,10 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import InterruptionError
-from orchestrator.host.programs import program, search_path
+from orchestrator.host.environment import for_child
+from orchestrator.host.programs import program
 from orchestrator.host.site import Site
 
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-_OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    # The pilot has placed the job already, so mpirun must not ask SLURM for nodes.
-    "PRTE_MCA_ras": "^slurm",
-    "PRTE_MCA_plm": "^slurm",
-}
 # `read` returns when the worker's end of the pipe closes, which even SIGKILL brings about.
 # SIGTERM comes first so that an MPI launcher can take its ranks with it.
 _WATCHDOG = "trap '' TERM INT HUP USR1; read _; kill -TERM 0; kill -CONT 0; sleep 2; kill -KILL 0"
@@ -49,6 +42,7 @@ class Guarded(subprocess.Popen[bytes]):
         output: IO[bytes],
         environment: Mapping[str, str] | None = None,
         checkpoint: Callable[[], object] = lambda: None,
+        across_nodes: bool = False,
     ) -> None:
         self._checkpoint = checkpoint
         self._seen: list[object] = []
@@ -63,7 +57,7 @@ class Guarded(subprocess.Popen[bytes]):
             super().__init__(
                 command,
                 cwd=folder,
-                env={**_OPEN_MPI, **(environment or {}), **os.environ, **ONE_THREAD, "PATH": search_path()},
+                env=for_child(environment, across_nodes),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -38,10 +38,10 @@ def partitions() -> list[str] | None:
     return _ask("sinfo", "--noheader", "--all", "--format=%R")
 
 
-def srun(node: str, cores: int) -> list[str]:
-    """The words that start one program on a node of this allocation, with the use of `cores` cores."""
-    sharing = ["--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--unbuffered"]
-    return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={node}", f"--cpus-per-task={cores}", *sharing]
+def srun(node: str) -> list[str]:
+    """The words that start one program on a node, with the use of all that this allocation has there."""
+    sharing = ["--whole", "--mem=0", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--unbuffered"]
+    return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={node}", *sharing]
 
 
 def seconds(text: str) -> float:

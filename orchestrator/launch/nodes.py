@@ -69,7 +69,7 @@ def nodes_of(workspace: Workspace, allocation: Allocation | None, cores: int | N
     if cores or not allocation:
         return [Node("localhost", cores or len(os.sched_getaffinity(0)), agent)]
     return [
-        Node(name, count, agent if name == allocation.this_node else [*srun(name, count), *agent])
+        Node(name, count, agent if name == allocation.this_node else [*srun(name), *agent])
         for name, count in allocation.cores.items()
     ]
 

@@ -6,7 +6,6 @@ It reserves Fireworks, counts the free cores of each node, and sends orders to o
 from __future__ import annotations
 
 import math
-import os
 import signal
 import sys
 import time
@@ -16,7 +15,7 @@ from functools import cache
 from typing import Any
 
 from orchestrator.errors import InputError, WorkError
-from orchestrator.host.process import ONE_THREAD
+from orchestrator.host.environment import outside_step
 from orchestrator.host.slurm import TIME_MARGIN, Allocation
 from orchestrator.host.workspace import Workspace
 from orchestrator.launch import fireworks_tools
@@ -56,7 +55,7 @@ class Pilot:
         stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
         previous = {number: signal.signal(number, self._on_signal) for number in stops}
         try:
-            self._environment = {**os.environ, **ONE_THREAD, **fireworks_tools.environment(self.workspace)}
+            self._environment = {**outside_step(), **fireworks_tools.environment(self.workspace)}
             recovery.sweep(self.store, self.site, force=True)
             if reserved and (ticket := self.store.queue.find(reserved)) and ticket.state == "RESERVED":
                 self._place(ticket)
