@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import shlex
 from typing import Any
 
@@ -37,6 +38,11 @@ class SlurmAdapter(CommonAdapter):
             if key not in _SHELL_LINES and len(str(value).split()) > 1:
                 raise InputError(f"{workspace.config / 'my_qadapter.yaml'}: {key} should be one word")
         super().__init__("SLURM", template_file=str(workspace.config / "slurm_template.sh"), timeout=30, **settings)
+
+    def _parse_jobid(self, output_str: str) -> str:
+        """With the cluster, if `--clusters` has sent the job to one. Recovery asks there about a reservation."""
+        cluster = re.search(r" on cluster (\S+)", output_str)
+        return str(super()._parse_jobid(output_str)) + (f";{cluster[1]}" if cluster else "")
 
     @classmethod
     def from_dict(cls, m_dict: dict[str, Any]) -> SlurmAdapter:

@@ -17,5 +17,5 @@ def feed(
 
     workspace, store = connect(patient=True)
     with Progress(workspace, store, name) as progress:
-        feeder.feed(workspace, store, name, allocations, progress)
+        feeder.Feeder(workspace, store, name, allocations).run(progress)
     conclude(workspace, store, name)

@@ -7,30 +7,113 @@ import os
 import re
 import subprocess
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.errors import WorkError
 
 TIME_MARGIN = 2.0
 """A job starts only if this many times its estimate is left."""
+_PASSING = re.compile(
+    r"Submit\w*Limit|SubmitJob|inactive or drain|temporarily|Unable to contact|timed out", re.IGNORECASE
+)
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+
+
+class RefusedError(WorkError):
+    """sbatch did not take a script."""
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether it may take the same one later: a submit limit, a drained partition, or a busy controller."""
+        return bool(_PASSING.search(str(self)))
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str] | None:
+    # A user's SQUEUE_STATES, SQUEUE_PARTITION or SLURM_CLUSTERS would hide jobs that are alive.
+    hiding = ("SQUEUE_", "SINFO_", "SLURM_CLUSTERS")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(hiding)}
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=False, env=environment)
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def _ask(*command: str) -> list[str] | None:
     """The words that a SLURM command prints, or None if it fails. A failure is not an empty queue."""
-    # A user's SQUEUE_STATES or SQUEUE_PARTITION would hide jobs that are alive.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True, env=environment)
-    except (OSError, subprocess.SubprocessError):
+    done = _run(*command)
+    return done.stdout.split() if done and not done.returncode else None
+
+
+def submit(script: str, *options: str, cwd: Path, environment: Mapping[str, str] | None = None) -> str:
+    """Returns the job, as ID or as ID;CLUSTER, which is how the functions here name one. Raises RefusedError."""
+    command = ["sbatch", "--parsable", *options]
+    done = subprocess.run(command, input=script, capture_output=True, text=True, cwd=cwd, env=environment, check=False)
+    # A site's wrapper may print lines of its own.
+    if done.returncode or not (jobs := re.findall(r"^\d+(?:;\S+)?$", done.stdout, re.MULTILINE)):
+        raise RefusedError(" ".join((done.stderr or done.stdout).replace("sbatch: error:", "").split()))
+    return str(jobs[-1])
+
+
+def this_job() -> str | None:
+    """The job that this process is in."""
+    job, cluster = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_CLUSTER_NAME")
+    return job and (f"{job};{cluster}" if cluster else job)
+
+
+_own_cluster: list[str] = []
+
+
+def _elsewhere(cluster: str) -> str:
+    """Empty for this machine's own cluster: `--clusters` needs an accounting database, which not every site has."""
+    if cluster and not _own_cluster and "ClusterName" in (words := _ask("scontrol", "show", "config") or []):
+        _own_cluster.append(words[words.index("ClusterName") + 2])
+    return "" if cluster in _own_cluster else cluster
+
+
+def _listed(cluster: str, *selection: str) -> dict[str, str] | None:
+    """The state of each selected job that has not ended, by its id."""
+    where = [f"--clusters={cluster}"] if _elsewhere(cluster) else []
+    if (done := _run("squeue", "--noheader", "--all", "--format=%A:%T", *selection, *where)) is None:
         return None
-    return done.stdout.split()
+    if done.returncode and "Invalid job id" not in done.stderr:
+        return None
+    return dict(re.findall(r"^(\d+):(\w+)", done.stdout, re.MULTILINE))
 
 
-def live_jobs(name: str | None = None) -> set[str] | None:
-    """The ids of the jobs that are pending or running: everyone's, or this user's with a given name."""
-    own = [f"--name={name}", f"--user={os.getuid()}"] if name else []
-    ids = _ask("squeue", "--noheader", "--all", "--format=%A", *own)
-    return None if ids is None else set(ids)
+def own_jobs(name: str, known: Collection[str] = ()) -> dict[str, str] | None:
+    """The state of each of this user's jobs of this name, here and on the clusters of the `known` jobs."""
+    found: dict[str, str] = {}
+    for cluster in {"", *(_elsewhere(job.partition(";")[2]) for job in known)}:
+        if (listed := _listed(cluster, f"--name={name}", f"--user={os.getuid()}")) is None:
+            return None
+        spelt = {job.partition(";")[0]: job for job in known if _elsewhere(job.partition(";")[2]) == cluster}
+        found |= {spelt.get(key, f"{key};{cluster}".rstrip(";")): state for key, state in listed.items()}
+    return found
+
+
+def states(jobs: Collection[str]) -> dict[str, str] | None:
+    """The state of each of these jobs that has not ended, or None if SLURM does not answer.
+
+    SLURM answers cheaply for one user or for one job. For a list of jobs, squeue would fetch the whole queue.
+    """
+    found, own = dict[str, str](), dict[str, dict[str, str] | None]()
+    for job in jobs:
+        key, _, cluster = job.partition(";")
+        if cluster not in own:
+            own[cluster] = _listed(cluster, f"--user={os.getuid()}") if len(jobs) > 1 else {}
+        listed = own[cluster]
+        if listed is None or (key not in listed and (listed := _listed(cluster, f"--jobs={key}")) is None):
+            return None
+        found |= {job: listed[key]} if key in listed else {}
+    return found
+
+
+def version() -> str | None:
+    """Of the commands on this machine."""
+    words = _ask("sbatch", "--version")
+    return words[-1] if words else None
 
 
 def partitions() -> list[str] | None:
@@ -45,12 +128,13 @@ def srun(node: str) -> list[str]:
 
 
 def seconds(text: str) -> float:
-    """A time as SLURM writes it: minutes, or [days-][hours:]minutes:seconds. Anything else is no limit."""
-    if text.isdigit():
-        return 60 * int(text)
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)):
+    """A time as SLURM reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Zero, or anything else, is no limit."""
+    if not (found := _TIME.fullmatch(text.strip())):
         return math.inf
-    return sum(int(part or 0) * unit for part, unit in zip(found.groups(), (86_400, 3600, 60, 1), strict=True))
+    days, *parts = found.groups()
+    numbers = [int(part) for part in parts if part]
+    units = (3600, 60, 1) if days or len(numbers) == 3 else (60, 1)
+    return 86_400 * int(days or 0) + sum(map(math.prod, zip(numbers, units, strict=False))) or math.inf
 
 
 def cpus_per_node(text: str) -> list[int]:
@@ -67,21 +151,42 @@ class Allocation:
     this_node: str | None
     deadline: float
     """Unix time."""
+    cpus: dict[str, int] = field(default_factory=dict)
+    """What SLURM has granted on each node. It counts hardware threads, and may give more than was asked for."""
 
     @classmethod
     def current(cls) -> Allocation | None:
-        """None outside SLURM. SLURM counts hardware threads as CPUs, so tasks per node come first."""
+        """None outside SLURM."""
         if not (job := os.environ.get("SLURM_JOB_ID")) or "SLURM_JOB_NODELIST" not in os.environ:
             return None
         nodes = _ask("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
         if not nodes:
             raise WorkError("`scontrol show hostnames` failed, so the allocation's nodes are unknown")
-        cpus = cpus_per_node(os.environ["SLURM_JOB_CPUS_PER_NODE"])
+        cores = cpus = dict(zip(nodes, cpus_per_node(os.environ["SLURM_JOB_CPUS_PER_NODE"]), strict=True))
         if tasks := os.environ.get("SLURM_NTASKS_PER_NODE"):
-            cpus = [min(each, int(tasks) * int(os.environ.get("SLURM_CPUS_PER_TASK", "1"))) for each in cpus]
+            asked = int(tasks) * int(os.environ.get("SLURM_CPUS_PER_TASK", "1"))
+            cores = {node: min(count, asked) for node, count in cpus.items()}
         left = _ask("squeue", "--noheader", f"--jobs={job}", "--format=%L")
-        deadline = time.time() + seconds(left[0]) if left else float(os.environ.get("SLURM_JOB_END_TIME", "inf"))
-        return cls(dict(zip(nodes, cpus, strict=True)), os.environ.get("SLURMD_NODENAME"), deadline)
+        deadline = float(os.environ.get("SLURM_JOB_END_TIME", "inf"))
+        if left:  # A job that has overrun its limit has INVALID left.
+            deadline = time.time() + (0 if left[0] in ("0:00", "INVALID") else seconds(left[0]))
+        return cls(cores, os.environ.get("SLURMD_NODENAME"), deadline, cpus)
+
+    def memory_gb(self, node: str, gpus: int) -> float:
+        """What the job may use on a node. Without a word from SLURM, or with `--mem=0`, there is no limit."""
+        counts = {"NODE": 1, "CPU": self.cpus[node], "GPU": gpus}
+        limits = [count * int(os.environ.get(f"SLURM_MEM_PER_{unit}") or 0) for unit, count in counts.items()]
+        return next(filter(None, limits), math.inf) / 1024
+
+    def surplus(self) -> dict[str, int]:
+        """The whole cores that a node has granted beyond those asked for, as one that is not shared does."""
+        if not (larger := [node for node, count in self.cpus.items() if count > self.cores[node]]):
+            return {}
+        rows = _ask("sinfo", "--noheader", "--all", "--Node", f"--nodes={','.join(larger)}", "--format=%N,%c,%X,%Y")
+        spare = {}
+        for node, cpus, sockets, cores in (row.split(",") for row in rows or ()):
+            spare[node] = self.cpus[node] * int(sockets) * int(cores) // int(cpus) - self.cores[node]
+        return {node: count for node, count in spare.items() if count > 0}
 
 
 @dataclass(frozen=True)
@@ -105,11 +210,8 @@ class Run:
         """Whether SLURM says so. A job that is completing or suspended still has its processes."""
         if (here := Run.current()) and (here.id, here.cluster) == (self.id, self.cluster):
             return here.restarts > self.restarts
-        # Clusters that share a file system do not share a queue.
-        is_ours = f" ClusterName = {self.cluster} " in " ".join(["", *(_ask("scontrol", "show", "config") or []), ""])
-        where = [f"--clusters={self.cluster}"] if self.cluster and not is_ours else []
-        jobs = _ask("squeue", "--noheader", "--all", f"--user={self.uid}", "--format=%A:%T", *where)
-        return jobs is not None and all(job == f"{self.id}:PENDING" for job in jobs if job.startswith(f"{self.id}:"))
+        jobs = _listed(self.cluster or "", f"--user={self.uid}")
+        return jobs is not None and jobs.get(self.id, "PENDING") == "PENDING"
 
 
 def node_address() -> str | None:

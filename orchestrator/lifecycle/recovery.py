@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from datetime import datetime
-from functools import cached_property
 
 import psutil
 
@@ -85,6 +84,8 @@ class _Sweep:
     def __init__(self, store: Store, site: Site, at: datetime, earlier: dict[str, datetime]) -> None:
         self.store, self.site, self.at, self.earlier = store, site, at, earlier
         self.suspects: dict[str, datetime] = {}
+        self.reservations: set[str] = set()
+        self.states: dict[str, str | None] = {}
 
     def has_lasted(self, *evidence: object, share: float = 1.0) -> bool:
         """Whether exactly this has been seen for `share` of the timeout."""
@@ -92,12 +93,24 @@ class _Sweep:
         self.suspects[key] = self.earlier.get(key, self.at)
         return (self.at - self.suspects[key]).total_seconds() >= share * self.site.lost_after_seconds
 
-    @cached_property
-    def allocations(self) -> set[str] | None:
-        return slurm.live_jobs()
+    def has_ended(self, slurm_job: str | None, has_run: bool) -> bool:
+        """Whether SLURM says so. A job that `has_run` and is pending was pre-empted."""
+        if not slurm_job:
+            return False
+        if slurm_job not in self.states:
+            self._ask_slurm(slurm_job)
+        return self.states[slurm_job] == "ENDED" or (has_run and self.states[slurm_job] == "PENDING")
 
-    def has_ended(self, slurm_job: str | None) -> bool:
-        return bool(slurm_job) and self.allocations is not None and slurm_job not in self.allocations
+    def _ask_slurm(self, job: str) -> None:
+        """Sites mind frequent calls of squeue, so a job is asked about once in each timeout, with all reservations."""
+        due = []
+        for each in {job, *self.reservations} - self.states.keys():
+            self.states[each], key = None, repr(("asked", each))
+            if key not in self.earlier or self.has_lasted("asked", each):
+                self.suspects[key] = self.at
+                due.append(each)
+        if due and (found := slurm.states(due)) is not None:
+            self.states |= {each: found.get(each, "ENDED") for each in due}
 
     def is_lost(self, worker: WorkerDocument) -> bool:
         cpu = None
@@ -109,13 +122,13 @@ class _Sweep:
                 cpu = process.cpu_times()[:2]
         if (self.at - worker["beat"]).total_seconds() < self.site.lost_after_seconds / 3:
             return False
-        return self.has_ended(worker["slurm_job"]) or self.has_lasted(worker["_id"], worker["beat"], cpu)
+        return self.has_ended(worker["slurm_job"], True) or self.has_lasted(worker["_id"], worker["beat"], cpu)
 
     def is_abandoned(self, ticket: Ticket, workers: list[WorkerDocument]) -> bool:
         if workers:
             return all([self.is_lost(worker) for worker in workers])  # noqa: C419  Every suspect must be noted.
         if ticket.reservation:
-            return self.has_ended(ticket.reservation)
+            return self.has_ended(ticket.reservation, False)
         return self.has_lasted(ticket.fw_id, ticket.state, ticket.updated_on)
 
     def run(self) -> None:
@@ -129,6 +142,7 @@ class _Sweep:
     def fireworks(self) -> None:
         store, site = self.store, self.site
         jobs, in_hand = store.jobs.running(), {ticket.fw_id: ticket for ticket in store.queue.in_hand()}
+        self.reservations = {ticket.reservation for ticket in in_hand.values() if ticket.reservation}
         holders: dict[int | None, list[WorkerDocument]] = defaultdict(list)
         for worker in store.workers.holding([*in_hand, *(job["fw_id"] for job in jobs)]):
             holders[worker["fw_id"]].append(worker)

@@ -18,6 +18,7 @@ import psutil
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError, InterruptionError
+from orchestrator.host import slurm
 from orchestrator.host.process import Guarded, mpi_launcher, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
@@ -57,7 +58,7 @@ class Worker:
             machine=machine(),
             pid=os.getpid(),
             process_start=process_start(psutil.Process()),
-            slurm_job=os.environ.get("SLURM_JOB_ID"),
+            slurm_job=slurm.this_job(),
             fw_id=None,
             note="",
         )

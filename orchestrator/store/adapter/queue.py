@@ -57,11 +57,6 @@ class Queue(Table):
         first = counter.find_one_and_update({}, {"$inc": {"next_fw_id": count}})["next_fw_id"]  # type: ignore[index]
         return range(first, first + count)
 
-    @patient
-    def launches_so_far(self) -> int:
-        """Rises whenever a Firework starts."""
-        return sum(counter["next_launch_id"] for counter in self.db.fw_id_assigner.find())
-
     def add(self, campaign: str, task: str, specs: Mapping[int, Mapping[str, Any]], priority: int = 0) -> None:
         """Add a READY Firework and its workflow for each id in `specs`."""
         time, name = now(), f"{campaign} {task}"
