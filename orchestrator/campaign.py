@@ -42,6 +42,8 @@ class Parameters(Strict):
     """How many jobs must be done before a Reduce starts while others still run."""
     max_failed_fraction: float = Field(0.05, ge=0, le=1)
     """Training goes ahead, without the failed jobs, if no more than this share failed."""
+    max_core_hours: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The campaign pauses once its jobs have used this many. Changing it recomputes nothing."""
     keep_trajectories: bool = True
     """If false, each trajectory is deleted once its features are safely stored."""
     use_published: bool = False

@@ -63,6 +63,8 @@ class Site(Strict):
     """How long an idle pilot waits for work that others may still open."""
     checkpoint_seconds: float = Field(45, ge=0)
     """How long a pilot waits for checkpoints after SLURM's warning signal."""
+    on_campaign_end: Command | None = None
+    """Runs once when a campaign ends or pauses, with its status as input. `{name}` and `{state}` are filled in."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator.errors import InputError
 from orchestrator.host.workspace import Workspace
-from orchestrator.lifecycle import code, definition, gates, transitions
+from orchestrator.lifecycle import budget, code, definition, gates, transitions
 from orchestrator.lifecycle.code import Loaded
 from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument, JobDocument
@@ -29,6 +29,8 @@ def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
         stored = {}
     if stored and loaded.parameters["bundle"] is None:  # Automatic bundles adapt whatever Fireworks there are.
         stored = {**stored, "bundle": None}
+    if stored:  # A limit decides when jobs run, and never what they give.
+        stored = {**stored, budget.LIMIT: loaded.parameters[budget.LIMIT]}
     same_files = campaign["files"] in (None, wanted["files"])
     same_jobs = (
         planned == (campaign["planned"] or definition.digest_of_stored(store, campaign))
@@ -60,12 +62,19 @@ def _release(store: Store, campaign: CampaignDocument) -> int:
     return store.jobs.retry(campaign["_id"])
 
 
+def _is_held_by_limit(store: Store, campaign: CampaignDocument) -> str | None:
+    """Why a campaign that has stopped would only pause again."""
+    name = campaign["_id"]
+    has_jobs_to_run = campaign["state"] != "running" and store.jobs.count(name, "waiting", "failed", limit=1)
+    return budget.exhausted(store, campaign) if has_jobs_to_run else None
+
+
 def _go_on(store: Store, campaign: CampaignDocument, always: bool) -> tuple[int, CampaignDocument]:
     """Try again what has failed or is held, if the campaign has stopped short or `always`. Counts the jobs."""
     name, state = campaign["_id"], campaign["state"]
     stopped = state in ("failed", "cancelled") or (state == "completed" and campaign["untrained"])
     stopped = stopped or (state == "running" and bool(store.queue.count_held(name)))
-    if not (stopped or always):
+    if not (stopped or always) or _is_held_by_limit(store, campaign):
         return 0, campaign
     count = _release(store, campaign) + store.members.remark(name, ["failed", "gone"], ["features", "then"])
     return count, _resumed(store, name) if count or stopped else campaign
@@ -77,9 +86,15 @@ def _resumed(store: Store, name: str, queue: bool = True) -> CampaignDocument:
     return resumed
 
 
-def retry(workspace: Workspace, store: Store, name: str) -> int:
+def retry(workspace: Workspace, store: Store, name: str, max_core_hours: float | None = None) -> int:
     """Try the failed jobs and analyses again, and go on with a campaign that had stopped. Returns their number."""
-    count, campaign = _go_on(store, store.campaigns.get(name), always=True)
+    campaign = store.campaigns.get(name)
+    while max_core_hours is not None and campaign["parameters"].get(budget.LIMIT) != max_core_hours:
+        transitions.restate(store, campaign, {f"parameters.{budget.LIMIT}": max_core_hours})
+        campaign = store.campaigns.get(name)
+    if reason := _is_held_by_limit(store, campaign):
+        raise InputError(f"{name} cannot go on, because {reason}")
+    count, campaign = _go_on(store, campaign, always=True)
     may_be_edited = campaign["state"] == "completed" and (stored := campaign["code"]) and stored["files"]
     if may_be_edited and definition.has_other_code(stored, definition.load(workspace, campaign).code):
         _resumed(store, name)  # Its first step makes the new revision.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 
-from orchestrator.lifecycle import transitions
+from orchestrator.lifecycle import budget, notices, transitions
 from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument, JobDocument, StepName
 
@@ -19,14 +19,16 @@ _CHANCE_OF_FALSE_PAUSE = 0.01
 
 
 def advance(store: Store, name: str) -> None:
-    """Open the campaign's next step, if one is due."""
+    """Open the campaign's next step if one is due, pause it at its limit, or tell the user that it has stopped."""
     campaign = store.campaigns.find(name)
     if campaign and campaign["state"] == "completed" and store.members.count(name, "features", limit=1):
         # Another campaign has finished a job that this one had to do without, unless a late Plan has added it.
         store.members.drop(name, campaign["revision"])
         if store.members.count(name, "features", limit=1):
             campaign = transitions.resume(store, campaign)
-    if not campaign or campaign["state"] != "running" or campaign["step"] or not (due := _due(store, campaign)):
+    if campaign and campaign["state"] != "running":
+        return notices.tell(store, campaign)
+    if not campaign or budget.pause_if_exhausted(store, campaign) or campaign["step"] or not (due := _due(store, campaign)):
         return
     step, useful_ranks = due
     (fw_id,) = store.queue.new_ids(1)

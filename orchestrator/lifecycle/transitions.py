@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import FORMAT
+from orchestrator.lifecycle import notices
 from orchestrator.store import Store
 from orchestrator.store.base import now, token
 from orchestrator.store.documents import CampaignDocument, StepName
@@ -23,8 +24,11 @@ _RUNNING: dict[str, Any] = {
     "step": None,
     "losses": 0,
     "streak": None,
+    "unasked": 0,
+    "notice": None,
+    "notice_failure": None,
 }
-_RUNNING["unasked"] = 0
+_STOPPED = {"notice": "due", "notice_failure": None}
 _UNPLANNED = {"round": 0, "phase": "plan", "next_reduce": 0.0, "models": None, "untrained": False}
 
 
@@ -34,6 +38,13 @@ def _withdrawing(store: Store, campaign: CampaignDocument, changes: Mapping[str,
     if changed := store.campaigns.update(campaign, {**changes, "step": None}):
         store.queue.withdraw(campaign["_id"], before=newest)
     return changed
+
+
+def _told(store: Store, stopped: Changed) -> Changed:
+    """If this process dies first, the next `gates.advance` tells the user."""
+    if stopped:
+        notices.tell(store, stopped)
+    return stopped
 
 
 def create(store: Store, name: str, definition: Mapping[str, Any], only_ingests: bool = False) -> CampaignDocument:
@@ -91,12 +102,14 @@ def note_failure(store: Store, campaign: CampaignDocument, streak: Mapping[str, 
 
 def cancel(store: Store, campaign: CampaignDocument) -> Changed:
     """Stop a campaign at its user's wish. Its running jobs stop at their workers' next heartbeat."""
-    return _withdrawing(store, campaign, {"state": "cancelled", "paused": False, "message": ""})
+    news = _STOPPED if campaign["state"] == "running" else {}
+    return _told(store, _withdrawing(store, campaign, {"state": "cancelled", "paused": False, "message": "", **news}))
 
 
 def pause(store: Store, campaign: CampaignDocument, reason: str) -> Changed:
     """Stop a campaign until its user has decided what to do."""
-    return _withdrawing(store, campaign, {"state": "failed", "paused": True, "message": f"paused, because {reason}"})
+    changes = {"state": "failed", "paused": True, "message": f"paused, because {reason}", **_STOPPED}
+    return _told(store, _withdrawing(store, campaign, changes))
 
 
 def open_step(store: Store, campaign: CampaignDocument, name: StepName, fw_id: int) -> Changed:
@@ -133,9 +146,9 @@ def lose_step(store: Store, campaign: CampaignDocument, loss: str | None, max_at
 def fail_step(store: Store, campaign: CampaignDocument, message: str, paused: bool = False) -> Changed:
     """The step cannot be done until the user has mended something, or with `paused` has decided something."""
     newest = store.queue.new_ids(1).start
-    if failed := _close_step(store, campaign, {"state": "failed", "paused": paused, "message": message}):
+    if failed := _close_step(store, campaign, {"state": "failed", "paused": paused, "message": message, **_STOPPED}):
         store.queue.withdraw(campaign["_id"], before=newest)
-    return failed
+    return _told(store, failed)
 
 
 def finish_plan(store: Store, campaign: CampaignDocument, planned: str | None) -> Changed:
@@ -161,7 +174,7 @@ def finish_train(store: Store, campaign: CampaignDocument, message: str, has_rou
 
 def complete(store: Store, campaign: CampaignDocument) -> Changed:
     """The report is written."""
-    return _close_step(store, campaign, {"state": "completed"})
+    return _told(store, _close_step(store, campaign, {"state": "completed", **_STOPPED}))
 
 
 def attempt_of(campaign: CampaignDocument) -> str:

@@ -45,7 +45,7 @@ def describe(workspace: Workspace, store: Store, campaign: CampaignDocument) -> 
     if timed:
         cores = sum(job["provenance"].get("ranks", 1) for job in running)
         left = pace * (total("estimate_seconds", "waiting") + total("estimate_seconds", "running") / 2) / max(1, cores)
-    notes = [campaign["message"], outdated(workspace, campaign)]
+    notes = [campaign["message"], outdated(workspace, campaign), campaign.get("notice_failure")]
     if campaign["untrained"]:
         notes.append(f"the models have not seen the latest ingested runs; run `hexworks retry {name}`")
     failures = store.jobs.failures(name) if jobs["failed"] else []

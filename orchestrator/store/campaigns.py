@@ -10,7 +10,7 @@ from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError
 
 from orchestrator.errors import InputError
-from orchestrator.store.base import Table, patient
+from orchestrator.store.base import Table, now, patient, token
 from orchestrator.store.documents import CampaignDocument
 
 
@@ -63,3 +63,44 @@ class Campaigns(Table):
             condition, {"$set": changes, "$inc": {"version": 1}}, return_document=ReturnDocument.AFTER
         )
         return updated
+
+    def take_notice(self, seen: CampaignDocument) -> str | None:
+        """A mark, for the one caller who is to report this stop."""
+        return mark if self._mark_notice(seen, mark := token()) else None
+
+    @patient
+    def _mark_notice(self, seen: CampaignDocument, mark: str) -> bool:
+        same_stop = {"_id": seen["_id"], "version": seen["version"], "notice": {"$in": ["due", mark]}}
+        return bool(self.db.campaigns.update_one(same_stop, {"$set": {"notice": mark}}).matched_count)
+
+    @patient
+    def fail_notice(self, seen: CampaignDocument, mark: str, why: str) -> None:
+        """For `status` to show."""
+        self.db.campaigns.update_one({"_id": seen["_id"], "notice": mark}, {"$set": {"notice_failure": why}})
+
+    @patient
+    def take_count(self, name: str, seconds: float, force: bool = False) -> bool:
+        """Whether it is time to count the campaign's core-hours. If so, it is not again for `seconds`."""
+        due = {} if force else {"$expr": {"$lte": ["$next_count", "$$NOW"]}}
+        later = [{"$set": {"next_count": {"$add": ["$$NOW", round(1000 * seconds)]}}}]
+        return bool(self.unjournaled.campaigns.update_one({"_id": name, **due}, later).matched_count)
+
+    @patient
+    def core_seconds_used(self, campaign: CampaignDocument, exact_from: float) -> float:
+        """By its jobs, with those in hand. Results that it found ready count only in a sum below `exact_from`."""
+
+        def total(query: Mapping[str, Any]) -> float:
+            pipeline = [{"$match": query}, {"$group": {"_id": None, "seconds": {"$sum": "$core_seconds"}}}]
+            return sum(row["seconds"] for row in self.group_jobs(pipeline))
+
+        ours = {"campaigns": campaign["_id"]}
+        ended = total(ours)  # From the index alone. Asked first, so that a job that ends meanwhile is not counted twice.
+        # Jobs that were claimed together run one after another.
+        in_hand = {
+            job["attempt"]: max(0, (now() - job["started_at"]).total_seconds()) * job["provenance"].get("ranks", 1)
+            for job in self.db.jobs.find({**ours, "state": "running"}, ["attempt", "started_at", "provenance.ranks"])
+        }
+        if (used := ended + sum(in_hand.values())) < exact_from:
+            return used
+        ready = [{"provenance.source": {"$ne": "run"}}, {"finished_at": {"$lt": campaign["created_at"]}}]
+        return used - total({**ours, "state": "done", "$or": ready})

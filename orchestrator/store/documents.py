@@ -85,6 +85,11 @@ class CampaignDocument(TypedDict):
     """Runs were ingested that the models have not seen."""
     next_reduce: float
     """Unix time before which no early Reduce opens."""
+    notice: NotRequired[str | None]
+    """`due` from when it stops until someone takes it upon them to run the site's command, and then their mark."""
+    notice_failure: NotRequired[str | None]
+    next_count: NotRequired[datetime]
+    """The server's time before which nobody counts its core-hours again."""
     version: int
     """Rises with every write, so that a decision made on an older document fails."""
     created_at: datetime
