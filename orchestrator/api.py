@@ -36,6 +36,7 @@ class CampaignResults:
     name: str
 
     def _campaign(self) -> CampaignDocument:
+        self.store.follow()
         campaign = self.store.campaigns.get(self.name)
         if note := status.outdated(self.workspace, campaign):
             warnings.warn(note, stacklevel=3)
@@ -43,6 +44,7 @@ class CampaignResults:
 
     def status(self) -> dict[str, Any]:
         """As `hexworks status --json` gives it."""
+        self.store.follow()
         return status.describe(self.workspace, self.store, self.store.campaigns.get(self.name))
 
     def results(self, query: Mapping[str, Any] | None = None) -> Iterator[dict[str, Any]]:

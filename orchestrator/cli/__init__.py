@@ -14,7 +14,8 @@ from orchestrator.errors import InputError, WorkError
 from orchestrator.host.lifetime import raise_limits
 
 _COMMANDS = """
-    init run add plan pilot feed env status retry rerun cancel clean delete results report archive inspect ingest doctor
+    init run add submit plan pilot feed env status retry rerun cancel clean delete results report archive inspect
+    ingest doctor
 """
 _GROUPS = {"db": "Start or stop the embedded MongoDB.", "predict": "Use a trained model."}
 
@@ -31,7 +32,7 @@ def build() -> typer.Typer:
 
     app = _group("Runs LAMMPS and SIESTA campaigns, from a YAML file to a trained model.")
     commands = {name: getattr(import_module(f"{__name__}.{name}"), name) for name in _COMMANDS.split()}
-    commands |= {"db.start": db.start, "db.stop": db.stop, "db.adopt": db.adopt}
+    commands |= {"db.start": db.start, "db.stop": db.stop, "db.adopt": db.adopt, "db.exec": db.execute}
     commands |= {point.name: point.load() for point in entry_points(group="hexworks.commands")}
     groups = {"": app}
     for name, command in commands.items():

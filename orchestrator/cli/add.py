@@ -3,7 +3,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.common import CampaignFile, Overrides, connect
+from orchestrator.cli.common import CampaignFile, Overrides, conclude, connect
 
 if TYPE_CHECKING:
     from orchestrator.host.workspace import Workspace
@@ -13,10 +13,17 @@ if TYPE_CHECKING:
 
 def add_loaded(loaded: Loaded) -> tuple[Workspace, Store, str]:
     """Everything is checked before the database is touched."""
-    from orchestrator.lifecycle import control, definition, gates
+    from orchestrator.lifecycle import definition
+
+    return add_checked(loaded, definition.check(loaded))
+
+
+def add_checked(loaded: Loaded, planned: str) -> tuple[Workspace, Store, str]:
+    """`planned` is what `definition.check` gave."""
+    from orchestrator.lifecycle import control, gates, notices
     from orchestrator.steps import report
 
-    planned = definition.check(loaded)
+    notices.check(loaded.workspace)
     workspace, store = connect(patient=True)
     campaign = control.register(store, loaded, planned)
     gates.advance(store, name := campaign["_id"])
@@ -34,8 +41,10 @@ def add_campaign(file: Path, overrides: list[str] | None) -> tuple[Workspace, St
 
 def add(file: CampaignFile, overrides: Overrides = None) -> None:
     """Check a campaign file and add it, for pilots to work on."""
-    _, store, name = add_campaign(file, overrides)
-    if store.campaigns.get(name)["state"] == "completed":
+    workspace, store, name = add_campaign(file, overrides)
+    if (campaign := store.campaigns.get(name))["state"] == "completed":
         print(f"{name} is complete already; nothing was added")
+    elif campaign["paused"]:
+        conclude(workspace, store, name)
     else:
-        print(f"{name} is added. Work on it with `hexworks pilot` here, or `hexworks feed` on SLURM")
+        print(f"{name} is added. Work on it with `hexworks pilot` here, or `hexworks feed` or `submit` on SLURM")

@@ -5,7 +5,11 @@ from orchestrator.cli.common import Name, connect
 
 def cancel(name: Name) -> None:
     """Stop a campaign. What it has finished is kept."""
+    from orchestrator.launch.submit import Chain
     from orchestrator.lifecycle import control
 
-    stopped = control.cancel(connect()[1], name)
+    workspace, store = connect()
+    stopped = control.cancel(store, name)
+    if workspace.is_submitted:
+        Chain(workspace).end_if_done(store)
     print(f"{name} is cancelled. `hexworks retry {name}` resumes it" if stopped else f"{name} is complete already")

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import os
+import subprocess
 from typing import Annotated
 
 import typer
@@ -9,8 +11,12 @@ from orchestrator.cli.common import connect
 
 def start() -> None:
     """Start the embedded MongoDB. Commands that need it do so themselves."""
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.launch.submit import Chain
     from orchestrator.store import database
 
+    if (workspace := Workspace.find()).is_submitted and workspace.is_writable:
+        Chain(workspace).return_to_login_node()
     workspace, store = connect(writing=False)
     name, options = database.connection(workspace)
     port = f":{options['port']}" if options["port"] else ""
@@ -34,3 +40,13 @@ def adopt() -> None:
     workspace, store = connect(writing=False)
     ownership.own(store.db, workspace, force=True)
     print(f"The database {store.db.name} belongs to {workspace.root}")
+
+
+def execute(command: Annotated[list[str], typer.Argument(help="After --, such as: -- lpad get_fws")]) -> None:
+    """Run a program with FireWorks' settings, and with the database up for as long as it runs."""
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.launch import fireworks_tools
+    from orchestrator.store import Store
+
+    Store.open(workspace := Workspace.of_launchpad())
+    raise typer.Exit(subprocess.call(command, env={**os.environ, **fireworks_tools.environment(workspace)}))

@@ -9,5 +9,6 @@ def env() -> None:
     from orchestrator.store.server import Server
 
     workspace, _ = connect()
-    Server(workspace).ensure_keeper()
+    if not workspace.is_submitted:
+        Server(workspace).ensure_keeper()
     print(fireworks_tools.exports(workspace))

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import shutil
 import sys
-from typing import Annotated
+import tempfile
+from typing import IO, Annotated
 
 import typer
 
@@ -35,10 +37,12 @@ def results(
         raise InputError(f'--query should be a JSON object, such as \'{{"role": "test"}}\' ({error})') from None
     workspace, store = connect(writing=False)
     campaign = store.campaigns.get(name)
-    store.results.rows(campaign, {"$and": [condition, {"$expr": False}]})  # A bad query must fail before any output.
+    # A bad query must fail before any output.
+    store.patience.run(store.results.rows, campaign, {"$and": [condition, {"$expr": False}]})
     if note := status.outdated(workspace, campaign):
         print(f"warning: {note}", file=sys.stderr)
-    with replacing(output) if output else open(sys.stdout.fileno(), "wb", closefd=False) as file:
+
+    def write(file: IO[bytes]) -> None:
         if form == "extxyz":
             from orchestrator.lifecycle.definition import load
 
@@ -46,3 +50,16 @@ def results(
                 export.write_extxyz(workspace, store, campaign, condition, loaded.campaign, file)
         else:
             export.WRITERS[form](lambda: export.rows(store, campaign, condition), file)
+
+    def write_whole(file: IO[bytes]) -> None:
+        """The allocation that serves the rows may end between two of them."""
+        with tempfile.TemporaryFile() as draft:
+            write(draft)
+            draft.seek(0)
+            shutil.copyfileobj(draft, file)
+
+    with replacing(output) if output else open(sys.stdout.fileno(), "wb", closefd=False) as file:
+        if workspace.is_submitted:
+            store.patience.run(write_whole, file)
+        else:
+            write(file)

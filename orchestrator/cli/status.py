@@ -22,8 +22,15 @@ def status(
         with Progress(workspace, store, name) as progress:
             while has_work(store, name):
                 progress()
-                time.sleep(1)
+                time.sleep(5 if workspace.is_submitted else 1)
+                store.follow()
     rows = describe_all(workspace, store, name)
+    if workspace.is_submitted and (running := [row for row in rows if row["state"] == "running"]):
+        from orchestrator.launch.submit import Chain
+
+        if obstacle := Chain(workspace).obstacle(running[0]["name"]):
+            for row in running:
+                row["waiting_for"].append(obstacle)
     if as_json:
         print_json(rows)
     elif rows:

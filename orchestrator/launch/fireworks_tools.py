@@ -11,6 +11,7 @@ from orchestrator.host.files import PRIVATE, write_atomically
 from orchestrator.host.programs import search_path
 from orchestrator.host.workspace import WORKSPACE_VARIABLE, Workspace
 from orchestrator.store import database
+from orchestrator.store.address import Address
 from orchestrator.validation import read_yaml
 
 
@@ -42,13 +43,17 @@ def exports(workspace: Workspace) -> str:
     """Shell commands with the same effect. They hold no password."""
     lines = [f"export {name}={shlex.quote(value)}" for name, value in environment(workspace).items()]
     # FireWorks prefers these files to $FW_CONFIG_FILE, and they could name another database.
-    if any((folder / "FW_config.yaml").exists() for folder in (Path.cwd(), workspace.root, Path.home() / ".fireworks")):
+    folders = (Path.cwd(), workspace.root, Path.home() / ".fireworks")
+    # Between the allocations of `hexworks submit`, no server runs unless a command has it started.
+    needs_server = workspace.is_submitted and Address.of(workspace).embedded
+    if needs_server or any((folder / "FW_config.yaml").exists() for folder in folders):
         files = [
             workspace.private / "my_launchpad.yaml",
             workspace.config / "my_fworker.yaml",
             workspace.config / "my_qadapter.yaml",
         ]
         options = [f"-{flag} {shlex.quote(str(path))}" for flag, path in zip("lwq", files, strict=True)]
+        runner = "hexworks db exec --" if needs_server else "command"
         for count, tool in enumerate(("lpad", "rlaunch", "qlaunch"), 1):
-            lines.append(f'{tool}() {{ command {tool} {" ".join(options[:count])} "$@"; }}')
+            lines.append(f'{tool}() {{ {runner} {tool} {" ".join(options[:count])} "$@"; }}')
     return "\n".join(lines)

@@ -15,6 +15,7 @@ import os
 import shutil
 import socket
 import tempfile
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from orchestrator.store.workers import live_process, machine, process_start
 
 _LOCAL_DISKS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _BOOT_ID_LENGTH = 36
+_SECONDS_BETWEEN_QUESTIONS = 2
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Custody:
     def __init__(self, private: Path) -> None:
         self.private, self.folder = private, private / "custody"
         self.keeper_lock = private / "keeper.lock"
+        self._ask_again_at = 0.0
 
     def _turns(self) -> list[int]:
         with contextlib.suppress(FileNotFoundError):
@@ -105,11 +108,18 @@ class Custody:
             return None
         return Holder(**{**fields, "turn": turn, "job": slurm.Run(**fields["job"]) if fields.get("job") else None})
 
+    def _has_ended(self, job: slurm.Run) -> bool:
+        if time.monotonic() < self._ask_again_at:
+            return False
+        has_ended = job.has_ended()
+        self._ask_again_at = 0 if has_ended else time.monotonic() + _SECONDS_BETWEEN_QUESTIONS
+        return has_ended
+
     def is_over(self, holder: Holder) -> bool:
         """Whether the holder is known to have gone. A mongod that it left on this machine is its successor's."""
         if holder.process():
             return False
-        if holder.job and holder.job != slurm.Run.current() and not holder.job.has_ended():
+        if holder.job and holder.job != slurm.Run.current() and not self._has_ended(holder.job):
             return False
         if holder.machine == machine():
             return True

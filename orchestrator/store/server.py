@@ -200,10 +200,7 @@ class Server:
         """
         holder = self.custody.holder()
         was_running = bool(self.process("keeper") or self.process("mongod"))
-        if holder and holder.machine == machine():
-            self.custody.mark(holder.turn, "stop")
-            end(holder.process())
-        elif holder and not self._is_free(holder):
+        if holder and holder.machine != machine() and not self._is_free(holder):
             if holder.job and not force:
                 raise InputError(f"the database runs on {holder}, and ends with that job")
             self.custody.mark(holder.turn, "stop")
@@ -212,6 +209,9 @@ class Server:
                 raise InputError(f"the database runs on {holder}; stop it there")
             if not (was_running or force):
                 raise InputError(f"the database is kept on {holder}, which does not answer. {self._remedy(holder)}")
+        elif holder:
+            self.custody.mark(holder.turn, "stop")
+            end(holder.process())
         end(self.process("mongod"))
         if holder:
             self.custody.mark(holder.turn, "released")

@@ -1,7 +1,8 @@
 # Which MongoDB to use. As it stands, hexworks runs its own, with its data and password in .hexworks/.
 name: hexworks
 
-# On a cluster, let compute nodes reach it: give this machine's name on the cluster's network.
+# For `hexworks feed` or qlaunch, let compute nodes reach it: give this machine's name on the cluster's network.
+# `hexworks submit` needs no setting here.
 # listen: login1
 
 # Or use a server of your own. Keep the password out of this file.

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.add import add_checked
+from orchestrator.cli.common import CampaignFile, Overrides, conclude
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.host.workspace import Workspace
+
+
+def leave_to_slurm(workspace: Workspace, script: str, name: str) -> None:
+    """Queue allocations for a campaign that is running."""
+    from orchestrator.launch.submit import Chain
+    from orchestrator.store.server import give_back
+
+    give_back()  # The first allocation may start at once.
+    jobs = ", ".join(Chain(workspace).start(script))
+    print(f"{name} is left to SLURM{jobs and f' (jobs {jobs})'}. You can log out; `hexworks status` follows it")
+
+
+def submit(file: CampaignFile, overrides: Overrides = None) -> None:
+    """Add a campaign and leave it to SLURM, with no process left on this node."""
+    from orchestrator.host.workspace import Workspace
+    from orchestrator.launch.submit import Chain, script
+    from orchestrator.lifecycle import campaign_file, definition
+    from orchestrator.results.estimate import estimate
+
+    workspace = Workspace.find()
+    loaded, text = campaign_file.load(file, overrides or [], workspace), script(workspace)
+    planned = definition.check(loaded)
+    with loaded.at_home():
+        if reason := estimate(workspace, loaded.kind, loaded.campaign, None, 1)["too_long"]:
+            raise InputError(f"{file} cannot finish, because {reason}")
+    Chain(workspace).leave_login_node()
+    _, store, name = add_checked(loaded, planned)
+    if store.campaigns.get(name)["state"] == "running":
+        leave_to_slurm(workspace, text, name)
+    else:
+        conclude(workspace, store, name)
