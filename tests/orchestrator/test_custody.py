@@ -13,11 +13,13 @@ from dataclasses import replace
 import pymongo
 import pytest
 
+from orchestrator.api import open_campaign
 from orchestrator.host import slurm
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import database
 from orchestrator.store.custody import Custody
-from tests.support import CHECKOUT, SELFTEST, wait_until
+from orchestrator.store.server import give_back
+from tests.support import CHECKOUT, SELFTEST, sets, wait_until
 
 
 def on(node, **variables):
@@ -134,3 +136,26 @@ def test_under_a_soft_limit_of_1024_open_files_the_server_admits_512_workers(emb
     script = opening + "print(Store.open(Workspace.find()).room_for_workers())"
     room = subprocess.check_output(["prlimit", "--nofile=1024:", sys.executable, "-P", "-c", script], cwd=lab.root)
     assert int(room) >= 512
+
+
+def test_a_reader_of_a_submitted_workspace_follows_the_database_and_cannot_write_to_a_copy(embedded_lab):
+    lab = embedded_lab
+    Workspace(lab.root).submission.mkdir()
+    lab("add", SELFTEST, *sets(jobs=2, seconds=0))
+    turn = lab.server.custody.last_turn()
+    try:
+        campaign = open_campaign("selftest", lab.root)
+        assert campaign.status()["state"] == "running"
+        with pytest.raises(pymongo.errors.OperationFailure, match="not authorized"):
+            campaign.store.db.jobs.insert_one({})
+        assert (lab.server.custody.last_turn(), lab.server.custody.holder()) == (turn, None)
+        holding = lab.start("db", "exec", "--", "sh", "-c", "hexworks pilot && touch done && sleep 600")
+        wait_until((lab.root / "done").exists)
+        assert campaign.status()["state"] == "completed"
+        assert campaign.store.db.client.address[0] == "127.0.0.1"
+        os.killpg(holding.pid, 9)
+        wait_until(lambda: not lab.server.custody.holder())
+        assert not lab.server.process("mongod")
+        assert len(list(campaign.results())) == 2
+    finally:
+        give_back()
