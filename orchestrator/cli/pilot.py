@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -15,13 +16,29 @@ def pilot(
     first: Annotated[
         bool, typer.Option("--singleshot-first", help="For `qlaunch -r`, which looks for this word.")
     ] = False,
+    submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
 ) -> None:
     """Fill this machine or allocation with work, and leave when no more can come."""
+    from orchestrator.host.workspace import Workspace
     from orchestrator.launch.pilot import Pilot
+    from orchestrator.launch.submit_link import Link
+    from orchestrator.store import Store
 
-    workspace, store = connect(patient=True)
-    working = Pilot(workspace, store, workers)
-    with Progress(workspace, store, None) as progress:
-        working.run(fw_id, progress)
-    working.raise_problems()
-    print(f"The pilot ran {working.launched} Fireworks on {sum(node.cores for node in working.nodes)} cores.")
+    def work(store: Store, watch: Callable[[Pilot], None] = lambda _: None) -> None:
+        working = Pilot(workspace, store, workers)
+
+        def tick() -> None:
+            watch(working)
+            progress()
+
+        with Progress(workspace, store, None) as progress:
+            watch(working)
+            working.run(fw_id, tick)
+        working.raise_problems()
+        print(f"The pilot ran {working.launched} Fireworks on {sum(node.cores for node in working.nodes)} cores.")
+
+    workspace = Workspace.find()
+    if submitted:
+        Link(workspace).serve(work)
+    else:
+        work(connect(patient=True)[1])

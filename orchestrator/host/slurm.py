@@ -32,7 +32,7 @@ class RefusedError(WorkError):
 
 def _run(*command: str) -> subprocess.CompletedProcess[str] | None:
     # A user's SQUEUE_STATES, SQUEUE_PARTITION or SLURM_CLUSTERS would hide jobs that are alive.
-    hiding = ("SQUEUE_", "SINFO_", "SLURM_CLUSTERS")
+    hiding = ("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(hiding)}
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=30, check=False, env=environment)
@@ -108,6 +108,12 @@ def states(jobs: Collection[str]) -> dict[str, str] | None:
             return None
         found |= {job: listed[key]} if key in listed else {}
     return found
+
+
+def cancel(jobs: Collection[str]) -> None:
+    """Take those of these jobs that are still pending out of the queue."""
+    for key, _, cluster in (job.partition(";") for job in jobs):
+        _run("scancel", "--state=PENDING", key, *([f"--clusters={cluster}"] if _elsewhere(cluster) else []))
 
 
 def version() -> str | None:

@@ -24,13 +24,14 @@ from orchestrator.store.server import Server
 from orchestrator.validation import read_yaml
 
 AHEAD = 2
-"""Jobs kept waiting, where the site allows. The second is for a successor that is killed before it can queue its own."""
+"""Jobs kept waiting, if the site allows. The second is for a successor that is killed before it queues its own."""
 _OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
 _OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 
 
 def _waiting(jobs: dict[str, str] | None) -> list[str]:
-    return [job for job, state in (jobs or {}).items() if state == "PENDING"]
+    waiting = [job for job, state in (jobs or {}).items() if state == "PENDING"]
+    return sorted(waiting, key=lambda job: int(job.partition(";")[0]))
 
 
 def script(workspace: Workspace) -> str:
@@ -93,13 +94,15 @@ class Chain:
             self.withdraw()
         # A successor must not inherit what SLURM, a prolog or `pre_rocket` gave to the job that queues it.
         environment = {
-            key: value for key, value in os.environ.items() if key in _OF_THE_SITE or not key.startswith(_OF_ANOTHER_JOB)
+            key: value
+            for key, value in os.environ.items()
+            if key in _OF_THE_SITE or not key.startswith(_OF_ANOTHER_JOB)
         }
         self.write("order", script=text, environment=environment)
         self.write("progress")
         if (refusal := self.extend()) and not self.jobs():
             self.write("progress", reason=refusal)
-            raise WorkError(f"{refusal}. Check fw_config/my_qadapter.yaml, then run this command again")
+            raise WorkError(f"{refusal}. Check fw_config/my_qadapter.yaml and your other jobs, then try again")
         return sorted(self.jobs() or {})
 
     def extend(self) -> str | None:
@@ -112,14 +115,14 @@ class Chain:
             try:
                 job = slurm.submit(order["script"], *options, environment=order["environment"], cwd=self.workspace.logs)
             except slurm.RefusedError as error:
-                return None if waiting else str(error)
+                return None if waiting else f"sbatch refused the script ({error})"
             self.write("latest", job=job)  # It says which cluster to ask.
             waiting += 1
         return None
 
     def withdraw(self) -> None:
         """Cancel the jobs that wait. One that stays in the queue finds nothing to do, and leaves."""
-        slurm.cancel(_waiting(self.jobs()))
+        slurm.cancel(_waiting(self.jobs())[::-1])  # The last first, so that none is left free to start.
 
     def end_if_done(self, store: Store) -> bool:
         """End the chain if no campaign is running. An allocation that has started then leaves by itself."""

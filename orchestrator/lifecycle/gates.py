@@ -28,7 +28,12 @@ def advance(store: Store, name: str) -> None:
             campaign = transitions.resume(store, campaign)
     if campaign and campaign["state"] != "running":
         return notices.tell(store, campaign)
-    if not campaign or budget.pause_if_exhausted(store, campaign) or campaign["step"] or not (due := _due(store, campaign)):
+    if (
+        not campaign
+        or budget.pause_if_exhausted(store, campaign)
+        or campaign["step"]
+        or not (due := _due(store, campaign))
+    ):
         return
     step, useful_ranks = due
     (fw_id,) = store.queue.new_ids(1)

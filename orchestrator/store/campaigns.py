@@ -90,11 +90,13 @@ class Campaigns(Table):
         """By its jobs, with those in hand. Results that it found ready count only in a sum below `exact_from`."""
 
         def total(query: Mapping[str, Any]) -> float:
-            pipeline = [{"$match": query}, {"$group": {"_id": None, "seconds": {"$sum": "$core_seconds"}}}]
-            return sum(row["seconds"] for row in self.group_jobs(pipeline))
+            group = {"_id": None, "seconds": {"$sum": "$core_seconds"}}
+            return sum(row["seconds"] for row in self.group_jobs([{"$match": query}, {"$group": group}]))
 
         ours = {"campaigns": campaign["_id"]}
-        ended = total(ours)  # From the index alone. Asked first, so that a job that ends meanwhile is not counted twice.
+        ended = total(
+            ours
+        )  # From the index alone. Asked first, so that a job that ends meanwhile is not counted twice.
         # Jobs that were claimed together run one after another.
         in_hand = {
             job["attempt"]: max(0, (now() - job["started_at"]).total_seconds()) * job["provenance"].get("ranks", 1)

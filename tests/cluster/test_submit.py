@@ -56,13 +56,19 @@ class Site:
         (lab.root / "launchpad.yaml").write_text("name: hexworks\n")
         mail = f"sh -c 'echo $0 >> {folder}/mail' {{state}}"
         lab.configure(lammps={}, checkpoint_seconds=1, on_campaign_end=mail)
-        self.apart = f"export PYTHONPATH={CHECKOUT}/tests/elsewhere NODE=$SLURMD_NODENAME"
+        self.apart = f"export PYTHONPATH={CHECKOUT}/tests/elsewhere"
         lab.queue(pre_rocket=self.apart)
 
     def __call__(self, *arguments, **options):
         done = self.lab(*arguments, env=self.environment, **options)
         assert not self.left_behind(), arguments
         return done
+
+    def stock(self, command):
+        words = ["bash", "-ec", f'eval "$(hexworks env)"; {command}']
+        said = subprocess.check_output(words, cwd=self.lab.root, env=self.environment, text=True)
+        assert not self.left_behind(), command
+        return said.split()[-1]
 
     def left_behind(self):
         found = []
@@ -179,8 +185,7 @@ def test_while_squeue_fails_no_server_starts_and_cancel_ends_the_chain(site):
     (first,) = site.wait(site.holders)
     site.wait(lambda: lab.server.mongod.answers() and site.status()["jobs"]["running"] == 2)
     assert lab.server.mongod.connection()["tls"]
-    script = f'eval "$({BIN}/hexworks env)"; lpad get_fws -s RUNNING -d count'
-    assert subprocess.check_output(["bash", "-ec", script], cwd=lab.root, env=site.environment).split()[-1] == b"2"
+    assert site.stock("lpad get_fws --name 'selftest Simulate' -d count") == "4"
     assert "left to SLURM" in site("db", "start", status=2).stderr
 
     (site.folder / "controller-down").touch()
@@ -203,8 +208,7 @@ def test_between_allocations_commands_work_and_retry_goes_on_under_a_higher_limi
         site("submit", SELFTEST, *sets(jobs=8, seconds=1.2, max_core_hours=1 / 3600))
     assert len(lab.allocations()) == 2
     assert "waiting for SLURM" in site.status()["waiting_for"][0]
-    script = f'eval "$({BIN}/hexworks env)"; lpad get_fws -d count'
-    assert subprocess.check_output(["bash", "-ec", script], cwd=lab.root, env=site.environment).split()[-1] == b"1"
+    assert site.stock("lpad get_fws -d count") == "1"
     lab.slurm("scontrol", "update", "PartitionName=debug", "State=UP")
     site.drain()
     assert site.status()["paused"]
