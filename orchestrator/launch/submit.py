@@ -25,8 +25,8 @@ from orchestrator.validation import read_yaml
 
 AHEAD = 2
 """Jobs kept waiting, if the site allows. The second is for a successor that is killed before it queues its own."""
-_OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
-_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
+_OF_A_JOB = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
+_OF_THE_SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_MPI_TYPE"}
 
 
 def _waiting(jobs: dict[str, str] | None) -> list[str]:
@@ -92,30 +92,31 @@ class Chain:
         """Queue allocations of this script, with the present environment. Returns the chain's jobs."""
         if self.read("order").get("script") not in (None, text):
             self.withdraw()
-        # A successor must not inherit what SLURM, a prolog or `pre_rocket` gave to the job that queues it.
-        environment = {
-            key: value
-            for key, value in os.environ.items()
-            if key in _OF_THE_SITE or not key.startswith(_OF_ANOTHER_JOB)
-        }
+        # Successors get this, and not what SLURM, a prolog or `pre_rocket` gave to the job that queues them.
+        environment = dict(os.environ)
+        if "SLURM_JOB_ID" in environment:
+            of_this_job = {key for key in environment if key.startswith(_OF_A_JOB)} - _OF_THE_SITE
+            environment = {key: value for key, value in environment.items() if key not in of_this_job}
         self.write("order", script=text, environment=environment)
         self.write("progress")
         if (refusal := self.extend()) and not self.jobs():
-            self.write("progress", reason=refusal)
-            raise WorkError(f"{refusal}. Check fw_config/my_qadapter.yaml and your other jobs, then try again")
+            self.write("progress", reason=(reason := f"sbatch refused the script ({refusal})"))
+            if refusal.is_passing:
+                raise WorkError(f"{reason}. Run this command again when SLURM takes jobs")
+            raise InputError(f"{reason}. Check fw_config/my_qadapter.yaml")
         return sorted(self.jobs() or {})
 
-    def extend(self) -> str | None:
+    def extend(self) -> slurm.RefusedError | None:
         """Keep AHEAD jobs waiting. Returns why there may be none."""
         order, jobs = self.read("order"), self.jobs()
         waiting = len(_waiting(jobs))
         # With `singleton`, a job too many does no harm, so a failed squeue is no reason to go without one.
-        while waiting < (1 if jobs is None else AHEAD):
+        while order and waiting < (1 if jobs is None else AHEAD):
             options = [f"--job-name={self.name}", "--dependency=singleton", "--no-requeue"]
             try:
                 job = slurm.submit(order["script"], *options, environment=order["environment"], cwd=self.workspace.logs)
             except slurm.RefusedError as error:
-                return None if waiting else f"sbatch refused the script ({error})"
+                return None if waiting else error
             self.write("latest", job=job)  # It says which cluster to ask.
             waiting += 1
         return None
@@ -129,16 +130,22 @@ class Chain:
         if status.has_work(store, None):
             return False
         self.withdraw()
+        order = self.read("order")
+        (self.folder / "order.json").unlink(missing_ok=True)  # The user's environment may hold secrets.
         # `submit` adds its campaign and then looks at the queue, so in this order one of the two sees the other.
-        if status.has_work(store, None):
-            self.extend()
-            return False
-        return True
+        if not status.has_work(store, None):
+            return True
+        self.write("order", **(self.read("order") or order))
+        self.extend()
+        return False
 
     def obstacle(self, campaign: str) -> str | None:
         """Why no allocation is at work, for `status`."""
-        if Server(self.workspace).mongod.answers() or not shutil.which("sbatch"):
+        server = Server(self.workspace)
+        if server.mongod.answers() or not shutil.which("sbatch"):
             return None
+        if (holder := server.custody.holder()) and not holder.job:
+            return f"no allocation can start the database while it is kept on {holder}. {holder.remedy}"
         if (jobs := self.jobs()) is None:
             return "no allocation can be seen at work, and `squeue` does not answer"
         if "RUNNING" in jobs.values():

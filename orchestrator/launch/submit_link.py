@@ -13,7 +13,7 @@ from orchestrator.host import slurm
 from orchestrator.host.workspace import Workspace
 from orchestrator.launch.pilot import Pilot
 from orchestrator.launch.submit import Chain
-from orchestrator.lifecycle import notices, transitions
+from orchestrator.lifecycle import notices, recovery, transitions
 from orchestrator.results import status
 from orchestrator.store import Store
 from orchestrator.store.address import Address
@@ -69,8 +69,8 @@ class Link:
         self.chain.write("progress", fruitless=fruitless)
         if fruitless >= MAX_FRUITLESS:
             self._give_up(f"{fruitless} allocations in a row started nothing; in the last, {problem}")
-        elif refusal := self._extend():
-            self._give_up(f"an allocation could not queue the next: {refusal}")
+        elif (refusal := self._extend()) and self.chain.jobs() is not None:
+            self._give_up(f"an allocation could not queue the next ({refusal})")
 
     def _keep_working(self, store: Store, work: Work) -> None:
         """Other pilots need the database for as long as they have work in hand."""
@@ -93,7 +93,7 @@ class Link:
             self.has_launched = True
             self.chain.write("progress")
 
-    def _extend(self) -> str | None:
+    def _extend(self) -> slurm.RefusedError | None:
         if refusal := self.chain.extend():
             print(f"No further allocation is queued yet: {refusal}", file=sys.stderr)
         self.is_last, self.tried_at = bool(refusal), time.monotonic()
@@ -103,6 +103,8 @@ class Link:
         if Address.of(self.workspace).embedded:
             Server(self.workspace).take_over(_GRACE_SECONDS, _HAND_OVER_SECONDS)
         self.store = Store.open(self.workspace, WORKER_PATIENCE)
+        # The last allocation may have ended the last campaign, and been killed before it could say so.
+        recovery.sweep(self.store, self.workspace.site, force=True)
         return self.store
 
     def _watch(self, pilot: Pilot) -> None:

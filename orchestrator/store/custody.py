@@ -52,6 +52,13 @@ class Holder:
         """The keeper, if it runs where this process can see it."""
         return live_process(self.pid, self.start) if self.machine == machine() else None
 
+    @property
+    def remedy(self) -> str:
+        """What the user can do about a holder that does not answer."""
+        if self.job:
+            return "It is free once `squeue` answers without that job, or else by `hexworks db stop --force`"
+        return f"If it has died, run `hexworks db stop` on {self.node}, or with `--force` here if that node is down"
+
     def __str__(self) -> str:
         return f"{self.node}, in SLURM job {self.job.id}" if self.job else self.node
 

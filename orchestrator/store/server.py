@@ -121,7 +121,7 @@ class Server:
             if is_up and (reads_a_copy or not self.mongod.process() or self.process("keeper")):
                 return self.mongod.connection()
             mongod_command(self.mongod.data)
-            if reads_a_copy and (options := copy.connection(self.mongod)):
+            if reads_a_copy and (options := self._copy(time.monotonic() - started)):
                 return options
             if not (reads_a_copy or ours):
                 self._let_heir_go_first()
@@ -131,6 +131,19 @@ class Server:
                 ours = None
             self._check_patience(waited := time.monotonic() - started)
             time.sleep(_pause_after(waited))
+
+    def _copy(self, waited: float) -> dict[str, Any] | None:
+        holder = self.custody.holder()
+        is_here = holder and holder.machine == machine() and not holder.job
+        if holder and is_here and self._is_free(holder) and not self.mongod.process():
+            self.custody.mark(holder.turn, "released")  # Only this machine can tell the next allocation so.
+        try:
+            return copy.connection(self.mongod)
+        except WorkError:
+            # A network file system can hide for a while that a server on another node is writing.
+            if waited > START_SECONDS or not (holder and holder.job):
+                raise
+            return None
 
     def _let_heir_go_first(self) -> None:
         """An allocation that has asked a lent server to stop must not lose the next turn to that server's user."""
@@ -159,19 +172,10 @@ class Server:
         elif self.mongod.is_out_of_reach() and not holder.is_lent and self.workspace.is_writable and waited > 1:
             raise InputError(
                 f"the database runs on {holder} and listens there alone. Set `listen: {holder.node}` in launchpad.yaml "
-                f"and run `hexworks db stop && hexworks db start` there. {self._remedy(holder)}"
+                f"and run `hexworks db stop && hexworks db start` there. {holder.remedy}"
             )
         elif waited > (START_SECONDS if holder.job or holder.is_lent else ANSWER_SECONDS):
-            raise InputError(f"the database is kept on {holder}, but does not answer. {self._remedy(holder)}")
-
-    @staticmethod
-    def _remedy(holder: Holder) -> str:
-        if holder.job:
-            return "It is free once `squeue` answers without that job"
-        return (
-            f"If it has died, run `hexworks db stop` on {holder.node}, or `hexworks db stop --force` here if that "
-            "node is down"
-        )
+            raise InputError(f"the database is kept on {holder}, but does not answer. {holder.remedy}")
 
     def take_over(self, grace_seconds: float, seconds: float) -> None:
         """Have this process's own keeper run the server. Another gets `grace_seconds`, and is then asked to stop."""
@@ -179,7 +183,7 @@ class Server:
         while not (turn := self.ensure_keeper()):
             waited = time.monotonic() - started
             if (holder := self.custody.holder()) and waited > seconds:
-                raise WorkError(f"the database is still kept on {holder}. {self._remedy(holder)}")
+                raise WorkError(f"the database is still kept on {holder}. {holder.remedy}")
             if holder and waited > grace_seconds and not self.custody.note(holder.turn, "stop").exists():
                 self.custody.mark(holder.turn, "stop")
             self._wait_for_release(_pause_after(waited) + 0.5)
@@ -208,7 +212,7 @@ class Server:
             if not was_running and self.mongod.answers():
                 raise InputError(f"the database runs on {holder}; stop it there")
             if not (was_running or force):
-                raise InputError(f"the database is kept on {holder}, which does not answer. {self._remedy(holder)}")
+                raise InputError(f"the database is kept on {holder}, which does not answer. {holder.remedy}")
         elif holder:
             self.custody.mark(holder.turn, "stop")
             end(holder.process())

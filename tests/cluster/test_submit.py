@@ -126,14 +126,17 @@ def end(lab, job, way):
     if way == "pre-empt":
         for node in lab.slurm("squeue", "-h", "-j", job, "-o", "%N"):
             lab.preempt(node)
-    elif way == "crash":  # The batch process alone, which leaves its children where SLURM cannot find them.
-        for process in lab.processes():
+    elif way in ("kill", "crash"):  # A crash of the batch process alone leaves its children where SLURM loses them.
+        for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if "--submitted" in process.cmdline() and process.environ()["SLURM_JOB_ID"] == job:
+                variables = process.environ()
+                is_ours = (variables.get("HEXWORKS_WORKSPACE"), variables.get("SLURM_JOB_ID")) == (str(lab.root), job)
+                if is_ours and (way == "kill" or "--submitted" in process.cmdline()):
                     process.kill()
-    elif way != "time limit" or not FULL:
-        options = {"cancel": [], "kill": ["--full", "--signal=KILL"], "time limit": ["--batch", "--signal=USR1"]}
-        lab.slurm("scancel", *options[way], job)
+    elif way == "cancel":
+        lab.slurm("scancel", job)
+    elif not FULL:
+        lab.slurm("scancel", "--batch", "--signal=USR1", job)
 
 
 def test_a_campaign_outlives_the_allocations_that_hold_its_database_and_equals_a_calm_run(site, tmp_path):
@@ -215,6 +218,7 @@ def test_between_allocations_commands_work_and_retry_goes_on_under_a_higher_limi
     site("retry", "selftest", "--max-core-hours", 1)
     site.drain()
     assert (site.status()["state"], site.lines("mail")) == ("completed", ["paused", "completed"])
+    assert not [path for path in (lab.root / ".hexworks/submitted").iterdir() if "WATCH" in path.read_text()]
     lab("db", "start")
     assert lab.server.process("keeper")
 
@@ -222,7 +226,7 @@ def test_between_allocations_commands_work_and_retry_goes_on_under_a_higher_limi
 def test_a_chain_that_cannot_work_ends_and_says_why(site):
     lab = site.lab
     lab.queue(queue="nowhere")
-    assert "invalid partition" in site("submit", SELFTEST, status=1).stderr.lower()
+    assert "invalid partition" in site("submit", SELFTEST, status=2).stderr.lower()
     lab.queue(pre_rocket=f"{site.apart} FLOCK_ERRNO=524")
     site("retry", "selftest")
     site.drain()
