@@ -6,7 +6,7 @@ from importlib import import_module
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 NAMES = ["campaign", "orchestration", "sweep", "siesta", "siesta_sweep", "lammps", "reduction", "reanalysis", "irprop"]
-"""These have a peer. `commands`, `pilot`, `analysis`, `active` and `networks` run only when they are named."""
+"""These have a peer. The others, such as `peers`, `chaos` and `commands`, run only when they are named."""
 
 rows = []
 for name in [word for word in sys.argv[1:] if word != "--full"] or NAMES:

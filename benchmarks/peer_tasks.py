@@ -6,6 +6,7 @@ Each is set up for the least CPU that we could find. Nothing of hexworks is impo
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 TASKS_PER_CACHE = 1000
 """executorlib lists its whole cache before each task, so one cache for all would cost many times as much."""
@@ -16,9 +17,10 @@ def empty(index: int) -> int:
     return index
 
 
-def on_parsl(tasks: int, workers: int) -> list[int]:
-    """With no logs, encryption, scaling, monitoring or checkpoints, and with tasks fetched ahead."""
+def on_parsl(tasks: int, workers: int, checkpoints: bool = False) -> list[int]:
+    """With no logs, encryption, scaling or monitoring, and tasks fetched ahead. Only `checkpoints` keep results."""
     import parsl
+    from parsl.dataflow.memoization import BasicMemoizer
     from parsl.executors import HighThroughputExecutor
     from parsl.logconfigs.noop import NoopLogging
     from parsl.providers import LocalProvider
@@ -30,8 +32,9 @@ def on_parsl(tasks: int, workers: int) -> list[int]:
         encrypted=False,
         provider=LocalProvider(init_blocks=1, max_blocks=1),
     )
-    with parsl.load(parsl.Config([executor], strategy="none", initialize_logging=NoopLogging())):
-        app = parsl.python_app(empty)
+    memoizer = BasicMemoizer(checkpoint_mode="task_exit") if checkpoints else None
+    with parsl.load(parsl.Config([executor], memoizer, strategy="none", initialize_logging=NoopLogging())):
+        app = parsl.python_app(empty, cache=checkpoints)
         return [future.result() for future in [app(index) for index in range(tasks)]]
 
 
@@ -51,4 +54,5 @@ def on_executorlib(tasks: int, workers: int) -> list[int]:
 
 if __name__ == "__main__":
     count = int(sys.argv[2])
-    assert {"parsl": on_parsl, "executorlib": on_executorlib}[sys.argv[1]](count, int(sys.argv[3])) == [*range(count)]
+    peers = {"parsl": on_parsl, "parsl-checkpoints": partial(on_parsl, checkpoints=True), "executorlib": on_executorlib}
+    assert peers[sys.argv[1]](count, int(sys.argv[3])) == [*range(count)]

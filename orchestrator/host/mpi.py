@@ -103,7 +103,8 @@ class Launch:
     def _wait(self, command: Sequence[str], folder: Path) -> int | None:
         """The exit status, or None if it had to be ended because nothing moved."""
         # Within a node, not probing for network hardware saves most of MPI's start-up time.
-        local = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"} if len(set(self._hosts)) == 1 else {}
+        one_node = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "UCX_MEM_EVENTS": "no"}
+        local = one_node if len(set(self._hosts)) == 1 else {}
         with (
             (folder / "output").open("wb") as output,
             contextlib.closing(Guarded(command, folder, output, local, across_nodes=not local)) as ranks,

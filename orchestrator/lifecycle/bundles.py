@@ -40,7 +40,7 @@ def enqueue(store: Store, campaign: CampaignDocument, jobs: Iterable[JobDocument
             alike[job["engine"], canonical(asked) if (asked := job.get("resources")) else ""].append(job)
         specs = []
         for same in alike.values():
-            cuts = _cut([job["estimate_seconds"] for job in same], size)
+            cuts = _cut([job["estimate_seconds"] for job in same], size, SHARES)
             specs += [_spec(same[cut]) for cut in cuts]
         _add(store, campaign["_id"], specs, priority)
 
@@ -54,9 +54,9 @@ def hand_on(
     _add(store, campaign["_id"], [{**same, "jobs": job_ids[cut]} for cut in cuts], priority=1)
 
 
-def _cut(seconds: Sequence[float], size: int | None) -> Iterator[slice]:
-    """Bundles of `size`, or with none of as many jobs as fit the aim."""
-    most, start, total = size or min(MAX_BUNDLE, max(1, len(seconds) // SHARES)), 0, 0.0
+def _cut(seconds: Sequence[float], size: int | None, shares: int = 1) -> Iterator[slice]:
+    """Bundles of `size`, or with none of as many jobs as fit the aim and one of `shares` of them all."""
+    most, start, total = size or min(MAX_BUNDLE, max(1, len(seconds) // shares)), 0, 0.0
     for index, each in enumerate(seconds):
         total += each
         if index - start == most or (not size and index > start and total > AIM_SECONDS):

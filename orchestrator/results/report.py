@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROVENANCE = {
-    "Engine version": "provenance.engine_version",
-    "Potential (SHA-256)": "provenance.potential_hash",
-    "hexworks": "provenance.hexworks_version",
-    "Source": "provenance.source",
-    "Host": "provenance.host",
+    "Engine version": "engine_version",
+    "Potential (SHA-256)": "potential_hash",
+    "hexworks": "hexworks_version",
+    "Source": "source",
+    "Host": "host",
 }
 
 
@@ -38,7 +38,7 @@ def _png(figure: Figure) -> str:
 
 def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code: Campaign[Any] | None) -> bytes:
     """The page as the campaign now stands. Without its code, there are no figures and no methods."""
-    name = campaign["_id"]
+    tally = store.jobs.tally(campaign["_id"])
     models = [Model.from_document(each) for each in store.models.current(campaign)]
     figures = code.figures(Dataset(workspace, store, campaign), models) if code else ()
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
@@ -53,8 +53,8 @@ def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code:
             methods=code.methods() if code else "",
             has_code=code is not None,
             trains=code is None or code.trains,
-            corrections=store.jobs.tally(name, "corrections.cause"),
-            provenance={label: store.jobs.tally(name, field) for label, field in _PROVENANCE.items()},
+            corrections=tally["corrections"],
+            provenance={label: tally[field] for label, field in _PROVENANCE.items()},
             parameters=json.dumps(campaign["parameters"], indent=1, ensure_ascii=False),
         )
     )

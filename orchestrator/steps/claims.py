@@ -184,7 +184,7 @@ class Claims:
     def _take_more(self) -> bool:
         """The Firework's jobs have been quick, so it takes over those of others that wait and look the same."""
         room = min(MAX_BUNDLE - len(self.listed), self._fitting(bundles.AIM_SECONDS - self._spent))
-        if self._is_automatic and room >= len(self._spec["jobs"]):
+        if self._is_automatic and room >= 2 * len(self._spec["jobs"]):
             more = self._store.queue.merge(self._spec, self.listed, room, bundles.SHARES)
             self.listed += more
             self._unclaimed += more

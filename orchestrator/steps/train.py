@@ -47,7 +47,7 @@ def train(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
             "hexworks_version": loaded.code["version"],
             "code": {key: loaded.code[key] for key in ("features", "models", "library")},
             "settings": data.settings,
-            "engine_versions": [version for version, _ in store.jobs.tally(name, "provenance.engine_version")],
+            "engine_versions": [version for version, _ in store.jobs.tally(name)["engine_version"]],
             "left_out": left_out,
         }
         for document in _documents(campaign, models, provenance):
@@ -107,9 +107,7 @@ def _message(store: Store, campaign: CampaignDocument, left_out: dict[str, int])
         )
     if repeated := store.members.count(name, "repeated"):
         notes.append(f"{repeated} calculations were asked for more than once, and count once, in their first role")
-    if (parameters["use_published"] or parameters["load"]) and "loaded" not in dict(
-        store.jobs.tally(name, "provenance.source")
-    ):
+    if (parameters["use_published"] or parameters["load"]) and "loaded" not in dict(store.jobs.tally(name)["source"]):
         notes.append("nothing was loaded, because no saved result is of a job that this campaign still needed")
     return "; ".join(notes)
 

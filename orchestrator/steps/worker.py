@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import os
 import shutil
@@ -68,6 +69,9 @@ class Worker:
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_beating, daemon=True).start()
         Worker._current = self
+        # Steps hold thousands of documents at a time, which the collector would otherwise look through again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)
 
     @classmethod
     def current(cls) -> Worker:

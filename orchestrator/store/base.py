@@ -115,6 +115,11 @@ def write_all(collection: Collection[Any], writes: Sequence[Any]) -> set[int]:
     return set()
 
 
+def literal(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """For `$set` in a pipeline, which would otherwise take text that starts with `$` for a field."""
+    return {key: {"$literal": value} for key, value in changes.items()}
+
+
 def by_id(values: Mapping[str, Any]) -> dict[str, Any]:
     """An expression that gives each document its own value, for an update of those with these ids.
 

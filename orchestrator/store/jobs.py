@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pymongo import ReturnDocument
 
-from orchestrator.store.base import Table, by_id, in_parts, now, patient
+from orchestrator.store.base import Table, by_id, in_parts, literal, now, patient
 from orchestrator.store.documents import Failure, JobDocument, JobState
 
 _TO_RUN: tuple[str, ...] = ("kind", "engine", "campaigns", "marks", "provenance")
 _TO_RUN += ("attempt", "fw_id", "core_seconds", "losses", "retried", "resources")
+_TALLIED = ("engine_version", "potential_hash", "hexworks_version", "source", "host")
 
 
 class Jobs(Table):
@@ -19,7 +21,7 @@ class Jobs(Table):
 
     def set_up(self) -> None:
         """One index answers the gates and `totals` without reading a job. Recovery needs the running jobs."""
-        self.db.jobs.create_index(["campaigns", "state", "reduced", ("estimate_seconds", -1), "core_seconds"])
+        self.db.jobs.create_index(["campaigns", "state", ("estimate_seconds", -1), "core_seconds"])
         self.db.jobs.create_index("fw_id", partialFilterExpression={"state": "running"})
 
     @patient
@@ -45,7 +47,7 @@ class Jobs(Table):
 
     def waiting(self, name: str) -> Iterator[JobDocument]:
         """With only what decides their bundles. The longest come first, which packs best."""
-        query = {"campaigns": name, "state": "waiting", "reduced": False}
+        query = {"campaigns": name, "state": "waiting"}
         fields = ["engine", "resources", "estimate_seconds", "checkpoint_seconds"]
         return self.db.jobs.find(query, fields, batch_size=5000)
 
@@ -67,7 +69,7 @@ class Jobs(Table):
         """Start the `attempt` in `start` at those that are `claimable`, and return them."""
         ours = {"state": "running", "attempt": start["attempt"]}
         free = {f"member.{name}.revision": revision, "$or": [{"state": "waiting"}, ours]}
-        changes = {"$set": {**start, "state": "running", "started_at": now()}}
+        changes = [{"$set": literal({**start, "state": "running", "started_at": now()})}]
         jobs, fields = self.unjournaled.jobs, [*_TO_RUN, f"member.{name}"]
         if len(job_ids) == 1:  # In one round trip.
             one = {"_id": job_ids[0], **free}
@@ -169,12 +171,17 @@ class Jobs(Table):
         return (len(jobs), sum(job["core_seconds"] for job in jobs) / estimated) if estimated else (0, 1.0)
 
     @patient
-    def tally(self, name: str, field: str) -> list[tuple[Any, int]]:
-        """The values of a field over the done jobs, commonest first. A list counts each entry."""
+    def tally(self, name: str) -> dict[str, list[tuple[Any, int]]]:
+        """Over the done jobs, each field of `provenance` and the `corrections`: up to 100 values, commonest first."""
+        alike = {key: f"$provenance.{key}" for key in _TALLIED} | {"corrections": "$corrections.cause"}
         pipeline: list[dict[str, Any]] = [
             {"$match": {"campaigns": name, "state": "done"}},
-            {"$unwind": f"${field.split('.')[0]}"},
-            {"$sortByCount": f"${field}"},
-            {"$limit": 100},
+            {"$group": {"_id": alike, "jobs": {"$sum": 1}}},
         ]
-        return [(row["_id"], row["count"]) for row in self.group_jobs(pipeline)]
+        counts = {key: Counter[Any]() for key in alike}
+        for row in self.group_jobs(pipeline):
+            for key in _TALLIED:
+                counts[key][row["_id"].get(key)] += row["jobs"]
+            for cause in row["_id"].get("corrections") or ():
+                counts["corrections"][cause] += row["jobs"]
+        return {key: each.most_common(100) for key, each in counts.items()}

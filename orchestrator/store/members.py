@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from pymongo import InsertOne, UpdateOne
 
-from orchestrator.store.base import Table, batches, by_id, in_parts, now, patient, token, write_all
+from orchestrator.store.base import Table, batches, by_id, in_parts, literal, now, patient, token, write_all
 from orchestrator.store.documents import JobDocument, Mark, Membership, Use
 
 _OUTCOME = ("state", "attempt", "result", "corrections", "core_seconds", "cpu_seconds", "provenance", "finished_at")
@@ -63,10 +63,6 @@ def joined(old: Membership | None, new: Membership) -> Membership:
 def _marking(name: str, remove: Iterable[Mark], add: Iterable[Mark]) -> dict[str, Any]:
     kept = {"$setDifference": ["$marks", [f"{name}:{mark}" for mark in remove]]}
     return {"marks": {"$setUnion": [kept, [f"{name}:{mark}" for mark in add]]}}
-
-
-def _literal(changes: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: {"$literal": value} for key, value in changes.items()}
 
 
 def _sharing_keys(value: Any) -> Any:
@@ -123,7 +119,7 @@ class Members(Table):
                 changes["provenance.engine_code"] = job["provenance"].get("engine_code", "")
             joining = {"campaigns": {"$setUnion": ["$campaigns", [name]]}, **_marking(name, _ALL_MARKS, marks)}
             unchanged = {"_id": key, "state": state, f"{field}.stamp": old and old["stamp"]}
-            yield UpdateOne(unchanged, [{"$set": _literal(changes) | joining}])
+            yield UpdateOne(unchanged, [{"$set": literal(changes) | joining}])
 
     @patient
     def carry(self, name: str, earlier: int | None, revision: int | None) -> None:
@@ -137,7 +133,7 @@ class Members(Table):
         marks = [_marking(name, ("failed", "gone"), each)["marks"] for each in (("features", "then"), ("features",))]
         more = {f"{field}.uses": {"$map": {"input": first, "in": bare}}, "marks": {"$cond": [unfollowed, *marks]}}
         members = {"campaigns": name, f"{field}.revision": earlier, f"{field}.round": 0}
-        self.db.jobs.update_many(members, [{"$set": _literal(changes) | more}, {"$unset": f"{field}.failure"}])
+        self.db.jobs.update_many(members, [{"$set": literal(changes) | more}, {"$unset": f"{field}.failure"}])
 
     @patient
     def drop(self, name: str, below: int | None) -> None:

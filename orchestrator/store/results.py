@@ -14,14 +14,18 @@ from orchestrator.store.documents import CampaignDocument
 Pipeline = list[dict[str, Any]]
 
 
+def _finished(campaign: CampaignDocument) -> dict[str, Any]:
+    """The done jobs. Those of other revisions are never read."""
+    current = {f"member.{campaign['_id']}.revision": {"$in": [campaign["revision"], None]}}
+    return {"campaigns": campaign["_id"], "state": "done", **current}
+
+
 def _finished_uses(campaign: CampaignDocument) -> Pipeline:
-    """One document for each use of a done job, as `use`. Those of other revisions are never read."""
-    member = f"member.{campaign['_id']}"
-    current = {f"{member}.revision": {"$in": [campaign["revision"], None]}}
+    """One document for each use of a done job, as `use`."""
     return [
-        {"$match": {"campaigns": campaign["_id"], "state": "done", **current}},
-        {"$set": {"use": f"${member}.uses"}},
-        {"$unwind": {"path": "$use", "includeArrayIndex": "place"}},
+        {"$match": _finished(campaign)},
+        {"$set": {"use": f"$member.{campaign['_id']}.uses"}},
+        {"$unwind": "$use"},
     ]
 
 
@@ -53,19 +57,18 @@ class Results(Table):
         Ingested runs count only if they have one of `settings`.
         """
         name = campaign["_id"]
-        condition: dict[str, Any] = {
-            "use.features": {"$exists": True},
-            "use.round": {"$lte": campaign["round"]},
+        query = _finished(campaign) | {
             "marks": {"$nin": [f"{name}:{mark}" for mark in ("features", "failed", "gone")]},
             "$or": [{"provenance.source": {"$ne": "ingested"}}, {"settings": {"$in": settings or []}}],
         }
-        pipeline: Pipeline = [
-            *_finished_uses(campaign),
-            {"$match": condition | ({"use.role": {"$in": roles}} if roles else {})},
-            {"$project": {"round": "$use.round", "order": "$use.order", "place": True, "key": "$use.features"}},
-            {"$sort": {"round": 1, "order": 1, "_id": 1}},
-        ]
-        return [(use["_id"], use["place"], use["key"]) for use in self.db.jobs.aggregate(pipeline, allowDiskUse=True)]
+        fields = [f"member.{name}.uses.{key}" for key in ("role", "round", "order", "features")]
+        found = sorted(
+            (use["round"], use["order"], job["_id"], place, use["features"])
+            for job in self.db.jobs.find(query, fields, batch_size=5000)
+            for place, use in enumerate(job["member"][name]["uses"])
+            if "features" in use and use["round"] <= campaign["round"] and (not roles or use["role"] in roles)
+        )
+        return [each[2:] for each in found]
 
     @patient
     def settings(self, name: str) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ def assert_each_job_has_one_firework(lab):
 @settings(derandomize=True, max_examples=60)
 @given(st.lists(st.sampled_from([0, 0.01, 0.3, 5]), max_size=300), st.none() | st.integers(1, 50))
 def test_a_cut_keeps_every_job_and_puts_no_long_one_with_another(seconds, size):
-    parts = [seconds[cut] for cut in bundles._cut(seconds, size)]
+    parts = [seconds[cut] for cut in bundles._cut(seconds, size, bundles.SHARES)]
     assert [each for part in parts for each in part] == seconds
     if size:
         assert all(len(part) == size for part in parts[:-1])

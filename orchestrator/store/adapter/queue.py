@@ -196,8 +196,8 @@ class Queue(Table):
         """
         fireworks = self.unjournaled.fireworks
         ready = {"spec.campaign_name": spec["campaign_name"], "state": "READY"}
-        count = fireworks.count_documents(ready, limit=shares * max(1, most_jobs // len(spec["jobs"]))) // shares
-        if not count:
+        count = fireworks.count_documents(ready, limit=shares * (most_jobs // len(spec["jobs"]))) // shares
+        if count < 2:  # Taking one would cost about as much as launching it.
             return []
         ids, in_line = [], ready | {"spec._priority": spec.get("_priority")}
         for other in fireworks.find(in_line).sort(_CLAIM_ORDER).limit(count):

@@ -24,6 +24,9 @@ def migrate(db: Database[Any], workspace: Workspace) -> Iterator[None]:
     """A job's features are written before the job, which then says that both are done."""
     kinds = {campaign["_id"]: campaign["kind"] for campaign in db.campaigns.find()}
     db.meta.update_one({"_id": "kinds"}, {"$addToSet": {"kinds": {"$each": [*kinds.values()]}}}, upsert=True)
+    for index, definition in db.jobs.index_information().items():
+        if "reduced" in dict(definition["key"]):
+            db.jobs.drop_index(index)
     last = ""
     while jobs := list(db.jobs.find({"_id": {"$gt": last}, **OLD}).sort("_id").limit(1000)):
         last = jobs[-1]["_id"]

@@ -1,0 +1,102 @@
+"""A campaign whose workers, pilots and database are killed at seeded moments must give a calm run's results."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import random
+import subprocess
+import time
+from collections import Counter
+from typing import Any
+
+import psutil
+
+from benchmarks.common import HEXWORKS, Cost, hexworks, sets, timed, workspace
+from orchestrator.host.workspace import Workspace
+from orchestrator.store import Store
+from orchestrator.store.server import Server
+
+PILOTS, WORKERS = 2, 2
+KINDS = ["worker"] * 14 + ["pilot", "stopped pilot", "whole pilot"] + ["mongod"] * 3
+SITE = {"lost_after_seconds": 12, "max_attempts": 50}
+"""Kills come sooner than a Reduce ends, so one step may be lost many times in a row."""
+
+
+class Run:
+    """Pilots that are replaced whenever they end, as a feeder would replace allocations."""
+
+    def __init__(self, place: Workspace, store: Store, jobs: int) -> None:
+        self.place, self.store, self.pilots = place, store, list[psutil.Popen]()
+        store.patience.seconds = 600
+        (place.config / "my_fworker.yaml").write_text(json.dumps({**place.fworker, "env": SITE}))
+        hexworks(place.root, "add", "workflows/selftest.yaml", *sets(jobs=jobs, seconds=0))
+
+    def goes_on(self, pause: float) -> bool:
+        """Wait, and say whether the campaign is still running."""
+        self.pilots = [pilot for pilot in self.pilots if pilot.poll() is None]
+        while len(self.pilots) < PILOTS:
+            words = [HEXWORKS, "pilot", "--workers", str(WORKERS)]
+            self.pilots.append(psutil.Popen(words, cwd=self.place.root, stdout=subprocess.DEVNULL))
+        time.sleep(pause)
+        return self.store.campaigns.get("selftest")["state"] == "running"
+
+    def kill(self, kind: str, rng: random.Random) -> bool:
+        """Returns whether there was something of this kind at work."""
+        with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+            pilot = rng.choice(self.pilots)
+            busy = set(self.store.db.workers.distinct("pid", {"fw_id": {"$ne": None}}))
+            family = pilot.children(recursive=True)
+            worker = rng.choice([process for process in family if process.pid in busy])
+            mongod = [*filter(None, [Server(self.place).process("mongod")])]
+            victims = {"worker": [worker], "mongod": mongod, "whole pilot": [pilot, *family]}.get(kind, [pilot])
+            for victim in victims:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    victim.terminate() if kind == "stopped pilot" else victim.kill()
+            return bool(victims)
+        return False
+
+    def finish(self) -> tuple[list[Any], Any]:
+        """The rows and the model, once the campaign has ended and each job has exactly one of everything."""
+        while self.goes_on(1):
+            pass
+        psutil.wait_procs(self.pilots)
+        campaign, db = self.store.campaigns.get("selftest"), self.store.db
+        assert campaign["state"] == "completed", campaign["message"]
+        rows = json.loads(subprocess.check_output([HEXWORKS, "results", "selftest"], cwd=self.place.root))
+        counts = {len(rows), len({row["job_id"] for row in rows}), db.jobs.count_documents({})}
+        assert counts == {db.features.count_documents({"campaigns": "selftest"})}, counts
+        (model,) = self.store.models.current(campaign)
+        return [(row["job_id"], row["index"], row["value"]) for row in rows], model["metrics"]
+
+
+def outcome(jobs: int, kills: list[str]) -> tuple[list[Any], Any]:
+    """The kills are spread over the first nine tenths of the jobs."""
+    rng = random.Random(0)
+    with workspace() as (place, store), timed() as cost:
+        run, done, counting = Run(place, store, jobs), 0, Cost()
+        try:
+            for number, kind in enumerate(rng.sample(kills, len(kills))):
+                while done < 0.9 * jobs * number / len(kills) or not run.kill(kind, rng):
+                    assert run.goes_on(rng.random() / 2 + 5 * counting.wall), f"it ended after {number} kills"
+                    with timed() as counting:
+                        done = store.jobs.count("selftest", "done")
+                assert run.goes_on(rng.random() / 5), f"it ended after {number} kills"
+            results = run.finish()
+        finally:
+            for pilot in run.pilots:
+                if pilot.poll() is None:
+                    pilot.kill()
+        lost = store.db.jobs.count_documents({"losses": {"$gt": 0}})
+        fireworks = dict(Counter(each["state"] for each in store.db.fireworks.find({}, {"state": True})))
+    print(f"{jobs} jobs, kills {dict(Counter(kills))}: {cost.wall:.0f} s, {lost} jobs cut off, Fireworks {fireworks}")
+    return results
+
+
+def run(quick: bool) -> None:
+    """20,000 jobs and 20 kills, or 200,000 and 300."""
+    jobs, kills = (20_000, KINDS) if quick else (200_000, 15 * KINDS)
+    rows, metrics = outcome(jobs, kills)
+    assert len(rows) == metrics["count"] == jobs
+    assert (rows, metrics) == outcome(jobs, [])
+    print("Each job has one result, and the results and the model equal the calm run's")
