@@ -18,9 +18,9 @@ from orchestrator.store import Store
 from orchestrator.store.server import Server
 
 PILOTS, WORKERS = 2, 2
-KINDS = ["worker"] * 14 + ["pilot", "stopped pilot", "whole pilot"] + ["mongod"] * 3
-SITE = {"lost_after_seconds": 12, "max_attempts": 50}
-"""Kills come sooner than a Reduce ends, so one step may be lost many times in a row."""
+KINDS = ["worker"] * 51 + ["pilot", "stopped pilot", "whole pilot"] * 2 + ["mongod"] * 3
+SITE = {"max_attempts": 50}
+"""On a busy machine, kills come sooner than an MPI program can start."""
 
 
 class Run:
@@ -28,7 +28,7 @@ class Run:
 
     def __init__(self, place: Workspace, store: Store, jobs: int) -> None:
         self.place, self.store, self.pilots = place, store, list[psutil.Popen]()
-        store.patience.seconds = 600
+        self.step_losses, store.patience.seconds = 0, 600
         (place.config / "my_fworker.yaml").write_text(json.dumps({**place.fworker, "env": SITE}))
         hexworks(place.root, "add", "workflows/selftest.yaml", *sets(jobs=jobs, seconds=0))
 
@@ -37,9 +37,12 @@ class Run:
         self.pilots = [pilot for pilot in self.pilots if pilot.poll() is None]
         while len(self.pilots) < PILOTS:
             words = [HEXWORKS, "pilot", "--workers", str(WORKERS)]
-            self.pilots.append(psutil.Popen(words, cwd=self.place.root, stdout=subprocess.DEVNULL))
+            pilot = psutil.Popen(words, cwd=self.place.root, stdout=subprocess.DEVNULL, start_new_session=True)
+            self.pilots.append(pilot)
         time.sleep(pause)
-        return self.store.campaigns.get("selftest")["state"] == "running"
+        campaign = self.store.campaigns.get("selftest")
+        self.step_losses = max(self.step_losses, campaign["losses"])
+        return campaign["state"] == "running"
 
     def kill(self, kind: str, rng: random.Random) -> bool:
         """Returns whether there was something of this kind at work."""
@@ -87,15 +90,16 @@ def outcome(jobs: int, kills: list[str]) -> tuple[list[Any], Any]:
             for pilot in run.pilots:
                 if pilot.poll() is None:
                     pilot.kill()
-        lost = store.db.jobs.count_documents({"losses": {"$gt": 0}})
+        lost = {row["_id"]: row["count"] for row in store.db.jobs.aggregate([{"$sortByCount": "$losses"}])}
         fireworks = dict(Counter(each["state"] for each in store.db.fireworks.find({}, {"state": True})))
-    print(f"{jobs} jobs, kills {dict(Counter(kills))}: {cost.wall:.0f} s, {lost} jobs cut off, Fireworks {fireworks}")
+    print(f"{jobs} jobs, kills {dict(Counter(kills))}: {cost.wall:.0f} s; Fireworks {fireworks}")
+    print(f"Jobs by their losses: {lost}; a step was lost at most {run.step_losses} times in a row", flush=True)
     return results
 
 
 def run(quick: bool) -> None:
-    """20,000 jobs and 20 kills, or 200,000 and 300."""
-    jobs, kills = (20_000, KINDS) if quick else (200_000, 15 * KINDS)
+    """40,000 jobs and 60 kills, or 200,000 and 300."""
+    jobs, kills = (40_000, KINDS) if quick else (200_000, 5 * KINDS)
     rows, metrics = outcome(jobs, kills)
     assert len(rows) == metrics["count"] == jobs
     assert (rows, metrics) == outcome(jobs, [])

@@ -43,7 +43,7 @@ def describe(workspace: Workspace, store: Store, campaign: CampaignDocument) -> 
     )
     timed, pace = store.jobs.pace(campaign["kind"], running[0]["engine"]) if running else (0, 1.0)
     if timed:
-        cores = sum(job["provenance"].get("ranks", 1) for job in running)
+        cores = sum({job["worker"]: job["provenance"].get("ranks", 1) for job in running}.values())
         left = pace * (total("estimate_seconds", "waiting") + total("estimate_seconds", "running") / 2) / max(1, cores)
     notes = [campaign["message"], outdated(workspace, campaign), campaign.get("notice_failure")]
     if campaign["untrained"]:

@@ -22,7 +22,8 @@ _REST_FACTOR = 30
 def reduce(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
     """It also asks `then` of the jobs whose workers have not."""
     store, name, started = worker.store, campaign["_id"], time.time()
-    jobs = store.members.marked(name, "features", limit=MAX_SHARD)
+    # One that keeps losing its machine may be too long for an allocation, or too large for its memory.
+    jobs = store.members.marked(name, "features", limit=max(1, MAX_SHARD >> campaign["losses"]))
     if any(job["member"][name]["revision"] not in (None, campaign["revision"]) for job in jobs):
         if transitions.is_current(store, campaign):
             store.members.drop(name, campaign["revision"])

@@ -208,11 +208,10 @@ class Queue(Table):
         taken: dict[str, Any] = {"state": "RESERVED", "spec._merging": token()}
         fireworks.update_many({"fw_id": {"$in": ids}, "state": "READY", "archived_launches": []}, {"$set": taken})
         taken["fw_id"] = {"$in": ids}
-        others = list(fireworks.find(taken, ["fw_id", "spec.jobs"]))
+        others = list(fireworks.find(taken, ["spec.jobs"]))
         jobs = [job for other in others for job in other["spec"]["jobs"]]
         fireworks.update_one({"fw_id": spec["fw_id"]}, {"$set": {"spec.jobs": [*own, *jobs]}})
-        if fireworks.delete_many(taken).deleted_count == len(others):
-            self.unjournaled.workflows.delete_many({"nodes": {"$in": [other["fw_id"] for other in others]}})
+        self._delete(taken)
         return jobs
 
     @patient
