@@ -3,6 +3,12 @@
 set -euo pipefail
 prefix="$PWD/$1"
 
+if [ "$(uname -m)" != x86_64 ]; then
+    echo "error: this machine is $(uname -m), and conda-forge has the LAMMPS and OpenKIM models that hexworks" \
+        "needs only for x86_64. Use an x86_64 machine or partition." >&2
+    exit 2
+fi
+
 tool=$(command -v micromamba || command -v mamba || command -v conda || true)
 if [ -z "$tool" ]; then
     scratch=$(mktemp -d)

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 from pydantic import AfterValidator, Field, field_validator
 
 from orchestrator.engines.calculation import Calculation
-from orchestrator.errors import FilesGoneError
+from orchestrator.errors import FilesGoneError, InputError
+from orchestrator.host.resources import Resources
 from orchestrator.host.site import Site
-from orchestrator.validation import InputPath, Strict
+from orchestrator.validation import AnyCase, InputPath, Strict
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -46,6 +47,8 @@ class Parameters(Strict):
     """The campaign pauses once its jobs have used this many. Changing it recomputes nothing."""
     keep_trajectories: bool = True
     """If false, each trajectory is deleted once its features are safely stored."""
+    resources: dict[Annotated[str, AnyCase], Resources] = {}  # noqa: RUF012
+    """For the jobs of an engine, by its name, or for the step `reduce` or `train`."""
     use_published: bool = False
     """Take the results that ship with hexworks for any job that is exactly the same."""
     load: InputPath | None = None
@@ -194,6 +197,10 @@ class Campaign(ABC, Generic[P]):
     def calculation(self, inputs: dict[str, Any]) -> Calculation:
         """What an engine is to run for one job. Each job may have another engine."""
 
+    def resources_of(self, job: Job) -> Resources | None:
+        """The cores, nodes, GPUs and memory of one job. Its keys win over those of the `resources` parameter."""
+        return None
+
     def then(self, run: Run) -> Iterable[Job]:
         """The jobs that follow from one that has finished. They start at once, and record it as their parent."""
         return ()
@@ -241,3 +248,14 @@ class Campaign(ABC, Generic[P]):
     def defines(cls, method: str) -> bool:
         """Whether the campaign has its own version of an optional method."""
         return getattr(cls, method) is not getattr(Campaign, method)
+
+
+def asked_for(campaign: Campaign[Any], job: Job, engine: str) -> dict[str, Any]:
+    """All that a campaign asks for one of its jobs, as the job's document has it."""
+    general, own = campaign.parameters.resources.get(engine), campaign.resources_of(job)
+    if own is not None and not isinstance(own, Resources):
+        raise InputError(f"resources_of should return Resources(...) or None, and not {own!r:.80}")
+    asked = general.asked() if general else {}
+    if own and own.cores:
+        asked.pop("nodes", None)
+    return dict(sorted((asked | own.asked()).items())) if own else dict(sorted(asked.items()))

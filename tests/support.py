@@ -19,6 +19,8 @@ from orchestrator.store.server import Server
 
 BIN = Path(sys.executable).parent
 CHECKOUT = Path(__file__).parents[1]
+MPI_SIESTA = CHECKOUT / ".conda/mpi-siesta/bin/siesta"
+SITE_LAMMPS = {"command": "/usr/bin/lmp", "potentials": "/usr/share/lammps/potentials"}
 SELFTEST = "workflows/selftest.yaml"
 VACANCY = "workflows/demo-vacancy.yaml"
 GAP = "workflows/demo-gap.yaml"

@@ -12,7 +12,7 @@ def ingest(name: Name, paths: list[Path], timestep_fs: Timestep = 1.0) -> None:
     outcome = add_runs(*connect(), name, paths, timestep_fs)
     print(f"{outcome['added']} of {len(paths)} runs are new to {name}.")
     for path, differences in outcome["set_apart"].items():
-        told = ", ".join(f"{key} is {value}, not {outcome['settings'].get(key)}" for key, value in differences.items())
-        print(f"{path} is kept out of training, because its settings differ: {told or 'some are unknown'}")
+        told = ", ".join(f"{key} is {found}, not {wanted}" for key, (found, wanted) in differences.items())
+        print(f"{path} is kept out of training, because its settings differ: {told}")
     if outcome["added"] and len(outcome["set_apart"]) < len(paths):
         print(f"To train on them: hexworks retry {name} && hexworks pilot")

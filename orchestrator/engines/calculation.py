@@ -6,6 +6,7 @@ import hashlib
 import re
 import shlex
 import subprocess
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from orchestrator.errors import InputError
 from orchestrator.host.environment import for_child
 from orchestrator.host.files import stamp
-from orchestrator.host.process import mpi_launcher
+from orchestrator.host.placement import Placement, mpi_launcher
 from orchestrator.host.programs import program
 from orchestrator.host.site import EngineSettings, Site
 
@@ -48,6 +49,8 @@ class Attempt:
     """Raises if the input files are no longer those of the job's id. An engine calls it once it has copied them."""
     shared: Path | None = None
     """A folder that all jobs of the workspace share, for starts that save time and cannot change a result."""
+    home: Path | None = None
+    """While `folder` is on a node's own disk: the attempt's folder in runs/, which outlasts the node."""
 
 
 class Calculation(ABC):
@@ -73,6 +76,11 @@ class Calculation(ABC):
 
     def check(self, site: Site) -> None:
         """Raise InputError, within seconds, if the engine would refuse this input. Asked of a campaign's first job."""
+        return None
+
+    @classmethod
+    def check_ranks(cls, site: Site, ranks: int, launching: bool) -> None:
+        """Raise InputError if this many ranks would not work together. With `launching`, the cores are at hand."""
         return None
 
     def settings(self) -> dict[str, Any]:
@@ -105,6 +113,8 @@ class ExternalCalculation(Calculation):
     default_command: ClassVar[str]
     version_option: ClassVar[str]
     version_pattern: ClassVar[str]
+    serial_pattern: ClassVar[str | None] = None
+    """Finds a build without MPI in what the program says of itself. Set it only if just one rank says that."""
 
     @classmethod
     def site_settings(cls, site: Site) -> EngineSettings:
@@ -112,24 +122,65 @@ class ExternalCalculation(Calculation):
         return site.engine(cls.engine)
 
     @classmethod
-    def command(cls, site: Site, ranks: int) -> list[str]:
-        """The words that start the engine."""
+    def program(cls, site: Site) -> list[str]:
+        """The site's command, with its program as a full path."""
         remedy = f"Install it, or set env.{cls.engine}.command in fw_config/my_fworker.yaml"
-        launcher = mpi_launcher(site, ["localhost"] * ranks) if ranks > 1 else []
-        return [*launcher, *program(cls.site_settings(site).command or cls.default_command, remedy)]
+        return program(cls.site_settings(site).command or cls.default_command, remedy)
+
+    @classmethod
+    def command(cls, site: Site, ranks: int) -> list[str]:
+        """The words that start the engine, on the cores and GPUs that this process holds."""
+        held = Placement.held
+        launcher = mpi_launcher(site, held.spread(ranks), cls.engine) if ranks > 1 else []
+        for_gpus = (cls.site_settings(site).gpu_options or "") if held.gpus else ""
+        return [*launcher, *cls.program(site), *shlex.split(for_gpus.replace("{gpus}", str(held.gpus_per_node)))]
 
     @classmethod
     def describe(cls, site: Site) -> str:
         """What the engine says about its own build. It is asked again only when its program has changed."""
-        command = (*cls.command(site, 1), cls.version_option)
+        command = (*cls.program(site), cls.version_option)
         if (key := (command, stamp(command[0]))) not in _descriptions:
-            if not re.search(cls.version_pattern, said := _output_of(command)):
+            said = output_of(command)
+            remedy = f"env.{cls.engine}.command in fw_config/my_fworker.yaml"
+            if not (found := re.findall(cls.version_pattern, said)):
                 raise InputError(
-                    f"`{shlex.join(command)}` does not report a {cls.engine} version ({said.strip()[-200:]!r}). "
-                    f"Check env.{cls.engine}.command in fw_config/my_fworker.yaml"
+                    f"`{shlex.join(command)}` does not report a {cls.engine} version ({_gist(said)}). Check {remedy}"
                 )
+            if reason := cls.too_old(found[0].strip()):
+                raise InputError(f"{command[0]} is {reason}. Name a newer one as {remedy}")
             _descriptions[key] = said
         return _descriptions[key]
+
+    @classmethod
+    def too_old(cls, version: str) -> str | None:
+        """What this version is, and which is the oldest that works, if it does not."""
+        return None
+
+    @classmethod
+    def check_ranks(cls, site: Site, ranks: int, launching: bool) -> None:
+        """A serial build, or another MPI's launcher, starts copies that write over each other and report success."""
+        if ranks == 1 or not cls.serial_pattern:
+            return
+        if re.search(cls.serial_pattern, alone := cls.describe(site)):
+            raise InputError(
+                f"{cls.program(site)[0]} was built without MPI, so it cannot run on {ranks} cores. Name an MPI build "
+                f"as env.{cls.engine}.command in fw_config/my_fworker.yaml, or ask for one core"
+            )
+        hosts = Placement.held.spread(2)
+        setting, text = site.launcher(cls.engine, across_nodes := hosts[0] != hosts[1])
+        if not launching or (key := (text, alone)) in _descriptions:
+            return
+        command = [*mpi_launcher(site, hosts, cls.engine), *cls.program(site), cls.version_option]
+        for _ in range(2):  # SLURM may be too busy to start a step.
+            if answers := len(re.findall(cls.version_pattern, said := output_of(command, across_nodes))):
+                break
+        if answers != len(re.findall(cls.version_pattern, alone)):
+            fault = "starts separate copies of" if answers else f"fails ({_gist(said)}) to start"
+            raise InputError(
+                f"`{text}` {fault} {cls.engine}. Set env.{cls.engine}.{setting.split('.')[-1]} in "
+                "fw_config/my_fworker.yaml to a launcher for the MPI that it was built with"
+            )
+        _descriptions[key] = said
 
     @classmethod
     def version(cls, site: Site) -> str:
@@ -145,14 +196,21 @@ def forget_versions() -> None:
     _descriptions.clear()
 
 
-def _output_of(command: Sequence[str]) -> str:
+def output_of(command: Sequence[str], across_nodes: bool = False) -> str:
+    """All that a short command prints, or why it could not be run."""
+    environment = for_child(across_nodes=across_nodes)
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=for_child(), timeout=120, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=120, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def _gist(said: str) -> str:
+    """MPI libraries give the cause first, and then much else."""
+    return repr(textwrap.shorten(re.sub(r"-{5,}", " ", said), 300))
 
 
 def structure_hash(atoms: Atoms) -> str:

@@ -11,21 +11,21 @@ import re
 import shutil
 import stat
 import threading
-import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import custodian.custodian as custodian
 
 from orchestrator.engines.calculation import Attempt, ExternalCalculation
+from orchestrator.engines.scratch import Saves
 from orchestrator.errors import CalculationError, InterruptionError
-from orchestrator.host.files import stamp, write_atomically
+from orchestrator.host.files import make_durable, stamp, write_atomically
+from orchestrator.host.placement import Placement
 from orchestrator.host.process import Guarded, last_lines
 
 C = TypeVar("C", bound=ExternalCalculation)
-J = TypeVar("J", bound="EngineJob[Any]")
 OUTPUT = "engine.out"
 _STATE = "corrections.json"
 _POLL_SECONDS = 0.05
@@ -36,7 +36,7 @@ _CANNOT_START = (126, 127)
 logging.getLogger("custodian").addHandler(logging.NullHandler())
 
 
-class _Logged:
+class Logged:
     """custodian writes its objects to custodian.json, where the name is enough."""
 
     def as_dict(self) -> dict[str, str]:
@@ -47,8 +47,8 @@ class _Logged:
 class _Engine(Guarded):
     """An engine whose `poll` does the waiting, which custodian would do in a sleep that its end cannot cut short."""
 
-    def __init__(self, *arguments: Any) -> None:
-        self._ended = threading.Event()
+    def __init__(self, *arguments: Any, meanwhile: Callable[[], None]) -> None:
+        self._ended, self._meanwhile = threading.Event(), meanwhile
         super().__init__(*arguments)
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -59,13 +59,14 @@ class _Engine(Guarded):
 
     def poll(self) -> int | None:
         """The exit status, as soon as there is one, or None after a short wait."""
-        self._ended.wait(_POLL_SECONDS)
+        if not self._ended.wait(_POLL_SECONDS):
+            self._meanwhile()
         if (status := super().poll()) in _CANNOT_START:
             raise InterruptionError(f"the engine could not be started here (exit status {status})", planned=False)
         return status
 
 
-class EngineJob(_Logged, custodian.Job, Generic[C]):
+class EngineJob(Logged, custodian.Job, Generic[C]):
     """Runs one calculation in its attempt's folder, from the last checkpoint of any attempt.
 
     `controls` holds the numerical choices that handlers may change. None of them is physics.
@@ -84,6 +85,7 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         """Where the engine starts: the attempt's folder, or one inside it."""
         self.process: Guarded | None = None
         self._staged: dict[Path, tuple[int, ...]] = {}
+        self._saves = Saves(attempt.home) if attempt.home else None
 
     @abstractmethod
     def write_inputs(self) -> list[str]:
@@ -130,7 +132,8 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
 
     def setup(self, directory: str = "./") -> None:
         """Take over the checkpoint and the corrections of the latest earlier attempt."""
-        earlier = sorted(self.folder.parent.glob(f"*/{_STATE}"), key=lambda path: path.stat().st_mtime, reverse=True)
+        states = (self.attempt.home or self.folder).parent.glob(f"*/{_STATE}")
+        earlier = sorted(states, key=lambda path: path.stat().st_mtime, reverse=True)
         self.folder.mkdir(parents=True)
         for path in earlier:
             try:
@@ -139,18 +142,32 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
                 continue
             self.controls.update(state["controls"])
             self.attempt.corrections[:] = state["corrections"]
-            self._carry_from(path.parent)
+            self._carry(path.parent, self.folder)
             break
         # No fsync: this says nothing that an earlier attempt's file does not.
         (self.folder / _STATE).write_bytes(self._state())
 
-    def _carry_from(self, earlier: Path) -> None:
+    def _carry(self, earlier: Path, later: Path) -> None:
         for pattern in self.carried:
             for path in filter(Path.is_file, earlier.glob(pattern)):
-                target = self.folder / path.relative_to(earlier)
+                target = later / path.relative_to(earlier)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileNotFoundError):  # The earlier attempt may still be running.
                     shutil.copy2(path, target)
+
+    def _save(self) -> None:
+        """From a node's own disk, copy to runs/ what a later attempt needs."""
+
+        def copy(target: Path) -> None:
+            self._carry(self.folder, target)
+            (target / _STATE).write_bytes(self._state())
+
+        if self._saves:
+            self._saves.keep(lambda: (self.checkpoint(), len(self.attempt.corrections)), copy)
+
+    def _save_if_due(self) -> None:
+        if self._saves and self._saves.is_due():
+            self._save()
 
     def _state(self) -> bytes:
         return json.dumps({"controls": self.controls, "corrections": self.attempt.corrections}).encode()
@@ -170,7 +187,9 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         command = [*self.command(ranks), *self.write_inputs()]
         self.attempt.check_inputs()
         with (self.folder / OUTPUT).open("wb") as output:
-            self.process = _Engine(command, self.work, output, self.environment, self.checkpoint)
+            arguments = command, self.work, output, self.environment, self.checkpoint
+            across_nodes = len(set(Placement.held.hosts)) > 1
+            self.process = _Engine(*arguments, across_nodes, meanwhile=self._save_if_due)
         return self.process
 
     def terminate(self, directory: str = "./") -> None:
@@ -195,9 +214,14 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         self.tidy()
         # custodian is about to write its log again, and truncating a file that has reached the disk takes milliseconds.
         (self.folder / custodian.Custodian.LOG_FILE).unlink(missing_ok=True)
-        _make_durable(self.folder)
+        if not self.attempt.home:
+            make_durable(self.folder)
 
-    def supervise(self, handlers: Sequence[type[Handler[Any]]], validators: Sequence[type[Check]]) -> None:
+    def supervise(
+        self,
+        handlers: Sequence[Callable[[Any], custodian.ErrorHandler]],
+        validators: Sequence[Callable[[], custodian.Validator]],
+    ) -> None:
         """Run to a valid end, or raise CalculationError or InterruptionError."""
         keeper = custodian.Custodian(
             [handler(self) for handler in handlers],
@@ -211,6 +235,10 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
         )
         try:
             keeper.run()
+        except InterruptionError:
+            self.terminate()
+            self._save()
+            raise
         except custodian.CustodianError as error:
             if re.search("No space left|Disk quota exceeded", self.output()):
                 raise OSError(errno.ENOSPC, "the disk is full") from None
@@ -220,92 +248,6 @@ class EngineJob(_Logged, custodian.Job, Generic[C]):
             self.terminate()
 
 
-def _make_durable(folder: Path) -> None:
-    paths = [path for path in folder.rglob("*") if not path.is_symlink() and (path.is_file() or path.is_dir())]
-    # The advice starts the writing of every file, so that one commit of the journal serves them all.
-    for step in (lambda descriptor: os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED), os.fsync):
-        for path in [*paths, folder, folder.parent]:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                step(descriptor)
-            finally:
-                os.close(descriptor)
-
-
-class Handler(_Logged, custodian.ErrorHandler, Generic[J]):
-    """Finds one named failure and corrects it. The first handler to find its failure acts alone."""
-
-    cause: ClassVar[str]
-
-    def __init__(self, job: J) -> None:
-        self.job = job
-
-    @abstractmethod
-    def found(self) -> str | None:
-        """What shows the failure, or None."""
-
-    @abstractmethod
-    def fix(self) -> str | None:
-        """Change the job's controls and say how, or return None if nothing is left to try."""
-
-    def check(self, directory: str = "./") -> bool:
-        """Whether the run in hand has this failure. A run that was corrected is no longer in hand."""
-        self.evidence = self.found() if self.job.process else None
-        return self.evidence is not None
-
-    def correct(self, directory: str = "./") -> dict[str, Any]:
-        """Correct and record it, or raise CalculationError."""
-        job, evidence = self.job, self.evidence or ""
-        job.terminate()
-        job.process = None
-        if len(job.attempt.corrections) >= job.attempt.site.max_corrections or not (action := self.fix()):
-            raise CalculationError(self.cause, evidence)
-        job.attempt.corrections.append({"cause": self.cause, "evidence": evidence, "action": action})
-        job.save_state()
-        return {"errors": [self.cause], "actions": [action]}
-
-
-class Stalled(Handler[EngineJob[Any]]):
-    """The engine is alive but has stopped writing: a hung file system or MPI rank."""
-
-    cause = "stalled"
-    is_monitor = True
-
-    def found(self) -> str | None:
-        """Silence is timed on this node's clock, since the file server's may differ."""
-        process = self.job.process
-        state = (process, self.job.progress())
-        if state != getattr(self, "_state", None):
-            self._state, self._since = state, time.monotonic()
-        silent = time.monotonic() - self._since
-        if process and process.returncode is None and silent > self.job.attempt.site.stall_seconds:
-            return f"no output for {silent:.0f} s"
-        return None
-
-    def fix(self) -> str:
-        """Nothing in the input is at fault."""
-        return "restarted from the last checkpoint"
-
-
-class Check(_Logged, custodian.Validator):
-    """A reason why a run that has ended is not a result. It only looks, and needs only the run's folder."""
-
-    cause: ClassVar[str]
-
-    @abstractmethod
-    def applies(self, folder: Path) -> bool:
-        """Whether the run in `folder` is no result, for this reason."""
-
-    def check(self, directory: str = "./") -> bool:
-        """What custodian calls."""
-        return self.applies(Path(directory))
-
-
 def output_in(folder: Path) -> str:
     """What the engine printed in its last run there."""
     return (folder / OUTPUT).read_text(errors="replace")
-
-
-def was_killed(job: EngineJob[Any]) -> bool:
-    """Whether the engine, or a rank under its launcher, got SIGKILL."""
-    return job.process is not None and job.process.returncode in (-9, 137)

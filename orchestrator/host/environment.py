@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Mapping
 
+from orchestrator.host.placement import Placement
 from orchestrator.host.programs import search_path
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -41,7 +42,9 @@ def outside_step() -> dict[str, str]:
 
 def for_child(defaults: Mapping[str, str] | None = None, across_nodes: bool = False) -> dict[str, str]:
     """For an engine or an MPI launcher. `defaults` give way to the user's own settings."""
-    placing = {} if across_nodes else _ON_THIS_NODE
+    placing = {} if across_nodes else {**_ON_THIS_NODE}
+    if hosts := Placement.held.hosts:
+        placing |= {"HEXWORKS_CORES": str(len(hosts)), "HEXWORKS_HOSTS": ",".join(hosts)}
     # Runs of Open MPI 4 share one folder, and one that ends may remove it under one that starts.
     own = {"OMPI_MCA_orte_top_session_dir": f"{tempfile.gettempdir()}/ompi.hexworks.{os.getuid()}.{os.getpid()}"}
     return {**_OPEN_MPI, **own, **(defaults or {}), **outside_step(), **placing}

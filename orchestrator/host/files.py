@@ -88,3 +88,16 @@ def digest(value: object) -> str:
 def _file_hash(path: Path, _stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def make_durable(folder: Path) -> None:
+    """Put a folder and all that it holds safely on disk."""
+    paths = [path for path in folder.rglob("*") if not path.is_symlink() and (path.is_file() or path.is_dir())]
+    # The advice starts the writing of every file, so that one commit of the journal serves them all.
+    for step in (lambda descriptor: os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED), os.fsync):
+        for path in [*paths, folder, folder.parent]:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                step(descriptor)
+            finally:
+                os.close(descriptor)

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InterruptionError, WorkError
-from orchestrator.host.process import Guarded, last_lines, mpi_launcher
+from orchestrator.host.placement import mpi_launcher
+from orchestrator.host.process import Guarded, last_lines
 from orchestrator.host.programs import PYTHON
 from orchestrator.host.workspace import Workspace
 

@@ -6,15 +6,15 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import InterruptionError
 from orchestrator.host.environment import for_child
-from orchestrator.host.programs import program
-from orchestrator.host.site import Site
 
 # `read` returns when the worker's end of the pipe closes, which even SIGKILL brings about.
 # SIGTERM comes first so that an MPI launcher can take its ranks with it.
@@ -101,11 +101,10 @@ class Guarded(subprocess.Popen[bytes]):
         self._watchdog.communicate()
 
 
-def mpi_launcher(site: Site, hosts: Sequence[str]) -> list[str]:
-    """The words that start one rank for each entry of `hosts`, the first of which is this node."""
-    key = "multi_node_launcher" if len(set(hosts)) > 1 else "mpi_launcher"
-    words = program(getattr(site, key), f"Set env.{key} in fw_config/my_fworker.yaml")
-    return [word.replace("{ranks}", str(len(hosts))).replace("{hosts}", ",".join(hosts)) for word in words]
+@cache
+def say_once(text: str) -> None:
+    """Put a line in the log, unless this process has before."""
+    print(text, file=sys.stderr, flush=True)
 
 
 def last_lines(path: Path, count: int = 6) -> str:

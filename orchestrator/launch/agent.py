@@ -1,7 +1,7 @@
 """A pilot's agent on one node. It reads orders on standard input and answers on standard output.
 
-Each Firework goes to an idle worker process, or to a new one. The pilot decides how many run at
-once. When the input closes, for whatever reason, the workers and their engines end.
+It first says what the node has. Each Firework then goes to an idle worker process, or to a new one. The pilot decides
+how many run at once. When the input closes, for whatever reason, the workers and their engines end.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from typing import Any
 import psutil
 
 import orchestrator.tasks  # noqa: F401  Imported once here, not in each worker.
+from orchestrator.host.environment import outside_step
 from orchestrator.host.lifetime import raise_limits
+from orchestrator.host.placement import Placement, gpus_here, show_only
 from orchestrator.host.process import Guarded, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import code
@@ -57,6 +59,7 @@ def _work(pipe: Connection, workspace: Workspace, parent: int) -> None:
     while True:
         order = pipe.recv()
         worker.hosts, worker.deadline, worker.ending = order["hosts"], order["deadline"], None
+        Placement(order["hosts"], order["gpus"]).hold()
         worker.is_first_launch = order["is_new"]
         worker.proven.update(order["proven"])
         stop_now.clear()
@@ -76,11 +79,20 @@ class Agent:
         self.processes: dict[Connection, multiprocessing.process.BaseProcess] = {}
         self.busy: dict[Connection, int] = {}
         self.frozen: Counter[Connection] = Counter()
+        self.single_use: set[Connection] = set()
+        """The workers of Fireworks with GPUs. A library chooses its devices once, and keeps their memory."""
+
+    def _introduce_node(self) -> None:
+        if (gpus := gpus_here()) and "SLURM_JOB_ID" in os.environ:
+            show_only([])
+        memory_gb = psutil.virtual_memory().total / 2**30
+        self.replies.write(json.dumps({"fw_id": None, "gpus": gpus, "memory_gb": memory_gb}) + "\n")
 
     def run(self) -> None:
         """Serve until the input closes."""
         unread, looked, pause = b"", time.monotonic(), self.workspace.site.lost_after_seconds / BEATS_PER_TIMEOUT
         try:
+            self._introduce_node()
             while True:
                 if time.monotonic() - looked > pause:
                     looked = time.monotonic()
@@ -111,8 +123,10 @@ class Agent:
             for pipe in self.busy:
                 os.kill(self.processes[pipe].pid or 0, signal.SIGUSR1)
             return
-        idle = [each for each in self.processes if each not in self.busy]
-        pipe = idle[0] if idle else self._start_worker(order["kind"])
+        idle = [each for each in self.processes if each not in self.busy and each not in self.single_use]
+        pipe = idle[0] if idle and not order["gpus"] else self._start_worker(order["kind"])
+        if order["gpus"]:
+            self.single_use.add(pipe)
         self.busy[pipe] = order["fw_id"]
         with contextlib.suppress(OSError):  # A worker that has just died is collected next.
             pipe.send(order)
@@ -137,8 +151,11 @@ class Agent:
             reply = pipe.recv()
         except (EOFError, OSError):
             self.processes.pop(pipe).join()
+            self.single_use.discard(pipe)
             pipe.close()
             reply = {"died": True}
+        if pipe in self.single_use:
+            self.processes[pipe].kill()
         if pipe in self.busy:
             self.replies.write(json.dumps({"fw_id": self.busy.pop(pipe), **reply}) + "\n")
 
@@ -156,4 +173,7 @@ if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
     raise_limits()
+    environment = outside_step()
+    os.environ.clear()
+    os.environ.update(environment)
     Agent(Workspace(Path(sys.argv[1]))).run()

@@ -15,7 +15,7 @@ from orchestrator.host.workspace import Workspace
 from orchestrator.launch import fireworks_tools
 from orchestrator.lifecycle import recovery
 from orchestrator.results import status
-from orchestrator.results.estimate import too_long
+from orchestrator.results.estimate import gpus_asked, too_large, too_long
 from orchestrator.store import Store
 from orchestrator.store.adapter.tickets import Wanted
 from orchestrator.validation import read_yaml
@@ -56,8 +56,18 @@ class Feeder:
             time.sleep(site.lost_after_seconds / recovery.SWEEPS_PER_TIMEOUT)
 
     def _wanted(self) -> int:
-        cores = int(self.adapter.get("nodes") or 1) * int(self.adapter.get("ntasks_per_node") or 1)
-        return math.ceil(self.store.queue.count_ready(Wanted(self.workspace.fworker), self.allocations * cores) / cores)
+        """The allocations that the ready work would fill."""
+        nodes, cores = int(self.adapter.get("nodes") or 1), int(self.adapter.get("ntasks_per_node") or 1)
+        allocations = 0.0
+        for kind, count in self.store.queue.ready_kinds(Wanted(self.workspace.fworker)).items():
+            needs = self.workspace.site.needs(kind.engine, kind.resources)
+            if self.name in (None, kind.campaign) and (reason := too_large(self.workspace, kind.label, needs)):
+                raise InputError(f"{kind.campaign} cannot finish, because {reason}")
+            per_node = max(1, cores // needs.share.cores)
+            if needs.share.gpus:
+                per_node = max(1, min(per_node, (gpus_asked(self.adapter) or needs.share.gpus) // needs.share.gpus))
+            allocations += count / max(1, per_node * nodes // needs.nodes)
+        return min(self.allocations, math.ceil(allocations))
 
     def _campaigns(self) -> list[str]:
         return [each["_id"] for each in self.store.campaigns.all(running=True) if self.name in (None, each["_id"])]
@@ -83,8 +93,10 @@ class Feeder:
 
     def _submit(self, live: set[str]) -> None:
         for campaign in () if live else self._campaigns():
-            job = self.store.jobs.longest_wait(campaign)
-            if job and (reason := too_long(self.workspace, job["engine"], job["checkpoint_seconds"])):
+            if not (job := self.store.jobs.longest_wait(campaign)):
+                continue
+            cores = self.workspace.site.needs(job["engine"], job.get("resources")).cores
+            if reason := too_long(self.workspace, job["engine"], job["checkpoint_seconds"], cores):
                 raise InputError(f"{campaign} cannot finish, because {reason}")
         self._progress, logs = self._progress or self._how_far(), self.workspace.logs
         try:

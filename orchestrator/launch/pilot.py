@@ -1,6 +1,6 @@
 """The pilot: fills one machine or allocation with work.
 
-It reserves Fireworks, counts the free cores of each node, and sends orders to one agent per node.
+It starts the Fireworks that its dispatcher chooses, through one agent on each node.
 """
 
 from __future__ import annotations
@@ -16,15 +16,19 @@ from typing import Any
 
 from orchestrator.errors import InputError, WorkError
 from orchestrator.host.environment import outside_step
-from orchestrator.host.slurm import TIME_MARGIN, Allocation
+from orchestrator.host.process import say_once
+from orchestrator.host.slurm import Allocation
 from orchestrator.host.workspace import Workspace
 from orchestrator.launch import fireworks_tools
+from orchestrator.launch.dispatch import Dispatcher, Started
+from orchestrator.launch.idle import IdleCores
 from orchestrator.launch.nodes import Node, nodes_of, with_news
 from orchestrator.lifecycle import recovery
 from orchestrator.store import Store
-from orchestrator.store.adapter.tickets import Ticket, Wanted
+from orchestrator.store.adapter.tickets import Ticket
 
 MAX_FAULTS_IN_A_ROW = 20
+MAX_FAILED_STARTS = 3
 _FIRST_POLL = 0.05
 _LAST_PATIENCE = 5
 
@@ -39,11 +43,15 @@ class Pilot:
         allocation = Allocation.current()
         self.deadline = allocation.deadline if allocation else math.inf
         self.nodes = nodes_of(workspace, allocation, cores)
-        self.running: dict[int, tuple[Ticket, list[Node]]] = {}
-        self._requeued: set[int] = set()
-        """Of those running, the ones that recovery or a user has queued again before their end was reported."""
-        self.problems: dict[str, str] = {}
-        """Why this pilot cannot run some campaigns."""
+        self._dispatcher = Dispatcher(workspace, store, self.nodes, campaign, self.deadline)
+        self.running = self._dispatcher.running
+        self._by_room = {node.room: node for node in self.nodes}
+        self._idle = None
+        if allocation:
+            surplus = {} if cores else allocation.surplus()
+            self._idle = IdleCores(store, self.nodes, self._dispatcher, surplus, self.site.lost_after_seconds / 6)
+        self._reserved: Ticket | None = None
+        self._most_workers, self._admitted, self._admitted_until = 0, math.inf, 0.0
         self.launched = 0
         self.signal: int | None = None
         self._stop_by = math.inf
@@ -58,7 +66,7 @@ class Pilot:
             self._environment = {**outside_step(), **fireworks_tools.environment(self.workspace)}
             recovery.sweep(self.store, self.site, force=True)
             if reserved and (ticket := self.store.queue.find(reserved)) and ticket.state == "RESERVED":
-                self._place(ticket)
+                self._reserved = ticket
             self._loop(tick)
         finally:
             self._shut_down()
@@ -82,9 +90,12 @@ class Pilot:
                 draining = True
                 for node in self.nodes:
                     node.send({"checkpoint": True})
-            if not draining:
-                self._fill()
-            if self.running:
+            obstacle = "the allocation is ending" if draining else self._fill()
+            if self._idle:
+                self._idle.look(obstacle)
+            elif obstacle and not draining:
+                say_once(f"Some cores are idle, because {obstacle}")
+            if self.running or (self._reserved and not draining):
                 busy_at = time.monotonic()
             elif draining or not self._work_may_come(time.monotonic() - busy_at):
                 return
@@ -94,54 +105,44 @@ class Pilot:
                 swept = time.monotonic()
             tick()
 
-    def _wanted(self) -> Wanted:
-        """What this pilot can run: no campaign that it is unfit for, and no job too long for the time left."""
-        left = (self.deadline - time.time()) / TIME_MARGIN
-        ranks = {engine: settings.ranks for engine, settings in self.site.engines.items()}
-        return Wanted(self.workspace.fworker, self.campaign, self._requeued, self.problems, left, ranks)
+    def _fill(self) -> str | None:
+        """Start all that can start. Returns any reason, apart from the queue and the nodes, why no more did."""
+        for node in self.nodes:
+            node.tend(self._environment)
+        if self._reserved and any(node.room.is_open for node in self.nodes):
+            self._start(self._dispatcher.place(self._reserved))
+            self._reserved = None
+        while not self.signal:
+            if not self._database_admits_another():
+                return "the database admits no more connections; raise the hard limit on its open files (`ulimit -Hn`)"
+            # The Firework that opened a step is about to give its cores back.
+            if not self._start(self._dispatcher.next(before_wide_step=lambda: self._collect(1.0))):
+                break
+        return None
 
-    def _fill(self) -> None:
-        while any(node.free for node in self.nodes) and not self.signal:
-            if not (ticket := self.store.queue.reserve(self._wanted())):
-                return
-            if ticket.fw_id in self.running:
-                self._requeued.add(ticket.fw_id)
-                self.store.queue.put_back(ticket.fw_id)
-                continue
-            if ticket.spec.get("useful_ranks", 1) > 1 and self.running:
-                self._collect(1.0)  # The Firework that opened this step is about to give its cores back.
-            if not self._place(ticket):
-                # Nothing else starts until enough cores are free, so a wide job is never starved.
-                self.store.queue.put_back(ticket.fw_id)
-                if ticket.campaign not in self.problems:
-                    return
+    def _database_admits_another(self) -> bool:
+        """A worker that the server turned away would hold its core and do nothing."""
+        workers = self._most_workers = max(self._most_workers, len(self.running))
+        if not self.running or len(self.running) < workers or workers >= sum(node.cores for node in self.nodes):
+            return True
+        # Not asked again at once, since workers that have only just been made have yet to connect.
+        if time.monotonic() > self._admitted_until:
+            room = self.store.room_for_workers()
+            self._admitted = math.inf if room is None else workers + room
+            self._admitted_until = time.monotonic() + self.site.lost_after_seconds
+        return workers < self._admitted
 
-    def _place(self, ticket: Ticket) -> bool:
-        """Start a Firework if it fits. An engine stays on one node; a step takes what is free anywhere."""
-        spec, name = ticket.spec, ticket.campaign
-        nodes = sorted((node for node in self.nodes if name not in node.unfit), key=lambda node: -node.free)
-        ranks = self.site.ranks(spec["engine"]) if ticket.task == "Simulate" else 1
-        if name and ranks > max(node.cores for node in self.nodes):
-            self.problems[name] = f"env.{spec['engine']}.ranks is {ranks}, more than the cores that a node has here"
-        if not nodes or nodes[0].free < ranks:
+    def _start(self, started: Started | None) -> bool:
+        if started is None:
             return False
-        taken = [nodes[0]] * ranks
-        if "useful_ranks" in spec:
-            spread = [node for core in range(nodes[0].free) for node in nodes if node.free > core]
-            taken = sorted(spread[: min(spec["useful_ranks"], self.site.max_step_ranks)], key=nodes.index)
-        for node in taken:
-            node.free -= 1
-        self.running[ticket.fw_id] = ticket, taken
+        ticket, claims = started.ticket, started.claims
+        node, order_of = self._by_room[claims[0].room], [claim.room for claim in claims].index
+        rooms = sorted((claim.room for claim in claims for _ in range(claim.share.cores)), key=order_of)
         self.launched += 1
-        order: dict[str, Any] = {
-            "fw_id": ticket.fw_id,
-            "deadline": self.deadline,
-            "ours": bool(ticket.task),
-            "is_new": ticket.is_new,
-        }
-        order |= {"hosts": [node.name for node in taken], "proven": sorted(taken[0].proven)}
-        taken[0].start(self._environment)
-        taken[0].send({**order, "kind": self._kind_of(name) if name else None})
+        order: dict[str, Any] = {"fw_id": ticket.fw_id, "deadline": self.deadline, "proven": sorted(node.proven)}
+        order |= {"ours": bool(ticket.task), "is_new": ticket.is_new, "hosts": [room.name for room in rooms]}
+        order["gpus"] = {claim.room.name: claim.gpus for claim in claims if claim.gpus}
+        node.send({**order, "kind": self._kind_of(ticket.campaign) if ticket.campaign else None})
         return True
 
     def _collect(self, timeout: float) -> bool:
@@ -149,30 +150,41 @@ class Pilot:
         answering = with_news(self.nodes, timeout)
         for node in answering:
             if (replies := node.receive()) is None:
-                replies = [{"fw_id": key, "died": True} for key, (_, taken) in self.running.items() if taken[0] is node]
-            for reply in replies:
-                self._settle(reply)
+                self._lose(node)
+            for reply in replies or ():
+                if reply["fw_id"] is None:
+                    node.open(reply["gpus"], reply["memory_gb"])
+                    self._dispatcher.reconsider()
+                else:
+                    self._settle(node, reply)
         return bool(answering)
 
-    def _settle(self, reply: dict[str, Any]) -> None:
-        ticket, taken = self.running.pop(reply["fw_id"])
-        self._requeued.discard(ticket.fw_id)
-        for node in taken:
-            node.free += 1
-        if "unfit" in reply and (name := ticket.campaign):
+    def _lose(self, node: Node) -> None:
+        node.close()
+        self._dispatcher.reconsider()
+        for fw_id in [key for key, each in self.running.items() if each.claims[0].room is node.room]:
+            self._settle(node, {"fw_id": fw_id, "died": True})
+        if all(each.failures >= MAX_FAILED_STARTS for each in self.nodes):
+            raise WorkError("no node's agent starts; the messages above say why")
+
+    def _settle(self, node: Node, reply: dict[str, Any]) -> None:
+        is_lost = reply.get("died") or reply.get("fizzled")
+        ticket = self._dispatcher.end(reply["fw_id"], is_whole=not is_lost and "unfit" not in reply).ticket
+        if "unfit" in reply:
             self.store.queue.requeue([ticket.fw_id])
             self.launched -= 1
-            taken[0].unfit.add(name)
-            if all(name in node.unfit for node in self.nodes):
-                self.problems[name] = reply["unfit"]
-        elif reply.get("died") or reply.get("fizzled"):
+            if len(self.nodes) > 1:
+                say_once(f"{node.name} cannot run {ticket.kind.label}: {reply['unfit']}")
+            node.unfit[ticket.kind] = reply["unfit"]
+            self._dispatcher.reconsider()
+        elif is_lost:
             self._release(ticket, None if self.signal else "its worker died")
             self._faults += 1
-            if self._faults >= MAX_FAULTS_IN_A_ROW + sum(node.cores for node in self.nodes):
+            if self._faults >= MAX_FAULTS_IN_A_ROW + sum(each.cores for each in self.nodes):
                 raise WorkError(f"{self._faults} Fireworks in a row lost their worker; the messages above say why")
         else:
             self._faults = 0
-            taken[0].proven.update(filter(None, [reply.get("proven")]))
+            node.proven.update(filter(None, [reply.get("proven")]))
 
     def _release(self, ticket: Ticket, loss: str | None) -> None:
         if ticket.task:
@@ -184,16 +196,18 @@ class Pilot:
         """With nothing running here: whether to stay."""
         names = [self.campaign] if self.campaign else None
         running = {each["_id"] for each in self.store.campaigns.all(running=True) if not names or each["_id"] in names}
-        if self.store.queue.count_ready(wanted := self._wanted(), 1):
+        if self.store.queue.count_ready(wanted := self._dispatcher.wanted(), 1):
             return True
+        self._dispatcher.forget_absent()
+        running -= {kind.campaign for kind in self._dispatcher.unable}
         if self.deadline < math.inf and self.store.queue.count_ready(replace(wanted, seconds=math.inf), 1):
             print(
                 "Each job that is left needs more time than this allocation has; see `hexworks plan`", file=sys.stderr
             )
             return False
         if self.campaign:
-            return bool(running - set(self.problems))
-        expected = running - set(self.problems) or any(seed.state != "FIZZLED" for seed in self.store.queue.seeds())
+            return bool(running)
+        expected = running or any(seed.state != "FIZZLED" for seed in self.store.queue.seeds())
         return bool(expected) and idle_seconds < self.site.idle_seconds
 
     def _shut_down(self) -> None:
@@ -202,12 +216,14 @@ class Pilot:
             node.hang_up()
         for node in self.nodes:
             node.wait()
-        for ticket, _ in self.running.values():
+        for ticket in [each.ticket for each in self.running.values()]:
             # A step has no checkpoint, so one that is longer than any allocation must not be tried for ever.
             timed_out = "useful_ranks" in ticket.spec and self.signal == signal.SIGUSR1
             self._release(ticket, "the allocation ran out of time" if timed_out else None)
+        if self._idle:
+            self._idle.close()
 
     def raise_problems(self) -> None:
         """Raise InputError if there was a campaign that this pilot could not run."""
-        if self.problems:
-            raise InputError("; ".join(f"cannot run {name} here: {why}" for name, why in self.problems.items()))
+        if problems := {f"cannot run {kind.campaign} here: {why}" for kind, why in self._dispatcher.unable.items()}:
+            raise InputError("; ".join(sorted(problems)))

@@ -38,6 +38,7 @@ def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
         and all(stored.get(key) == loaded.parameters[key] for key in ("use_published", "load"))
         and not definition.has_other_jobs_code(campaign["code"], loaded.code)
         and definition.is_as_planned(store, campaign, loaded)
+        and definition.has_same_resources(store, campaign, loaded)
     )
     is_same = same_jobs and stored == loaded.parameters and not definition.has_other_code(campaign["code"], loaded.code)
     wanted["planned"] = planned

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from typing import Any
 
-from orchestrator.campaign import MAX_JOBS, Job
+from orchestrator.campaign import MAX_JOBS, Campaign, Job, asked_for
+from orchestrator.engines.calculation import Calculation
 from orchestrator.errors import InputError
 from orchestrator.host.files import canonical
-from orchestrator.host.process import mpi_launcher
+from orchestrator.host.placement import mpi_launcher
+from orchestrator.host.site import Site, installed_engines
 from orchestrator.host.stored import StoredFiles
 from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import code
@@ -18,7 +20,7 @@ from orchestrator.lifecycle.code import Loaded
 from orchestrator.lifecycle.identity import Identifier
 from orchestrator.results import archive
 from orchestrator.store import Store
-from orchestrator.store.documents import CampaignDocument, Code
+from orchestrator.store.documents import CampaignDocument, Code, JobDocument, Use
 from orchestrator.validation import validate
 
 JOBS_CHECKED = 100
@@ -64,7 +66,9 @@ def _check_jobs(loaded: Loaded) -> str:
     records = archive.known_results(campaign)
     files, identify = StoredFiles(loaded.workspace, writing=False), Identifier(site)
     jobs = iter(listed := Listed(campaign.jobs(), files))
-    calculations = [campaign.calculation(files.resolve(job.inputs)) for job in islice(jobs, JOBS_CHECKED)]
+    first = [Job(files.resolve(job.inputs), job.role) for job in islice(jobs, JOBS_CHECKED)]
+    calculations = [campaign.calculation(job.inputs) for job in first]
+    _check_resources(campaign, site, first, calculations)
     identities = [identify(calculation) for calculation in calculations]
     if campaign.parameters.use_published and not campaign.published:
         raise InputError(f"use_published: no results ship with a {loaded.kind} campaign")
@@ -75,6 +79,32 @@ def _check_jobs(loaded: Loaded) -> str:
     for _ in jobs:
         pass
     return listed.digest()
+
+
+def _check_resources(
+    campaign: Campaign[Any], site: Site, jobs: Sequence[Job], calculations: Sequence[Calculation]
+) -> None:
+    known = {"reduce", "train", *installed_engines(), *site.engines, *(each.engine for each in calculations)}
+    for name, resources in campaign.parameters.resources.items():
+        if name not in known:
+            raise InputError(f"resources: there is no engine or step {name!r}; they are {', '.join(sorted(known))}")
+        site.needs(name, resources.asked())
+    for job, calculation in zip(jobs, calculations, strict=True):
+        needs = site.needs(calculation.engine, asked_for(campaign, job, calculation.engine))
+        calculation.check_ranks(site, needs.cores, launching=False)
+
+
+def has_same_resources(store: Store, campaign: CampaignDocument, loaded: Loaded) -> bool:
+    """Whether each job that has yet to succeed is stored with what the campaign now asks for it."""
+    name, files = campaign["_id"], StoredFiles(loaded.workspace)
+
+    def is_as_asked(job: JobDocument, use: Use) -> bool:
+        asked = asked_for(loaded.campaign, Job(files.resolve(use["inputs"]), use["role"]), job["engine"])
+        return asked == job.get("resources", {})
+
+    with loaded.at_home():
+        jobs = (job for job in store.members.own(name, campaign["revision"]) if job["state"] != "done")
+        return all(any(is_as_asked(job, use) for use in job["member"][name]["uses"]) for job in jobs)
 
 
 def of(loaded: Loaded) -> dict[str, Any]:

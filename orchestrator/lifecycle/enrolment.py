@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator import FORMAT
+from orchestrator.campaign import Job, asked_for
 from orchestrator.host.stored import StoredFiles
 from orchestrator.lifecycle import code
 from orchestrator.lifecycle.code import Loaded
@@ -51,13 +52,15 @@ class Enrolment:
         """Store a job for each use, whose inputs are as the database holds them."""
         name, store, jobs, identities = self._campaign["_id"], self._store, [], []
         for use in uses:
-            calculation = self._loaded.campaign.calculation(self._files.resolve(use["inputs"]))
+            calculation = self._loaded.campaign.calculation(inputs := self._files.resolve(use["inputs"]))
             identities.append(identity := self._identify(calculation))
             job = new_job("", self._family, name, self._campaign["revision"], use)
             estimate = calculation.estimate()
             job["engine"], job["settings"] = calculation.engine, calculation.settings()
             job["estimate_seconds"], job["checkpoint_seconds"] = estimate.core_seconds, estimate.checkpoint_seconds
             job["provenance"] = identity.provenance
+            if asked := asked_for(self._loaded.campaign, Job(inputs, use["role"]), calculation.engine):
+                job["resources"] = asked
             jobs.append(job)
         self._name(jobs, identities)
         self._load([job for job in jobs if job["_id"] in self._records])

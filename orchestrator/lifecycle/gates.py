@@ -38,7 +38,10 @@ def advance(store: Store, name: str) -> None:
     step, useful_ranks = due
     (fw_id,) = store.queue.new_ids(1)
     if transitions.open_step(store, campaign, step, fw_id):
-        store.queue.add(name, step, {fw_id: {"useful_ranks": useful_ranks}}, STEP_PRIORITY)
+        spec: dict[str, object] = {"useful_ranks": useful_ranks}
+        if asked := campaign["parameters"].get("resources", {}).get(step.lower()):
+            spec["resources"] = {key: value for key, value in asked.items() if value is not None}
+        store.queue.add(name, step, {fw_id: spec}, STEP_PRIORITY)
 
 
 def _due(store: Store, campaign: CampaignDocument) -> tuple[StepName, int] | None:

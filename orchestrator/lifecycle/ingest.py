@@ -18,6 +18,7 @@ from orchestrator.store import Store
 from orchestrator.store.base import batches, now
 from orchestrator.store.derived import Choice, Entry
 from orchestrator.store.documents import JobDocument, Made, Provenance, Use
+from orchestrator.store.settings import differences
 from orchestrator.store.values import scalars, storable
 from orchestrator.validation import validate
 
@@ -48,7 +49,8 @@ def _document(loaded: Loaded, path: Path, run: Ingested) -> tuple[JobDocument, E
     use = Use(role=INGESTED, round=0, order="", inputs=run.inputs)
     use["features"], use["scalars"] = features.key, scalars(features.values, run.inputs, result)
     family = code.family(loaded.kind)
-    key = job_id(family, INGESTED, [file_hash(each) for each in run.files], run.settings)
+    plain = {key: value for key, value in run.settings.items() if key != "pseudopotentials"}  # 0.2.0 had none.
+    key = job_id(family, INGESTED, [file_hash(each) for each in run.files], plain)
     job = new_job(key, family, loaded.campaign.parameters.name, None, use)
     job["state"], job["attempt"], job["reduced"], job["finished_at"] = "done", INGESTED, True, now()
     job["engine"], job["result"], job["settings"] = run.engine or "", result, run.settings
@@ -78,7 +80,7 @@ def ingest(workspace: Workspace, store: Store, name: str, paths: Sequence[Path],
         store.members.add(name, [job for job, _ in batch], [])
     added, settings = store.jobs.count(name, "done") - before, store.results.settings(name)
     apart = {
-        str(path): {key: value for key, value in run.settings.items() if settings[0].get(key) != value}
+        str(path): differences(run.settings, settings[0])
         for path, (_, run) in zip(paths, runs, strict=True)
         if run.settings not in settings
     }

@@ -7,13 +7,16 @@ import os
 import shutil
 import time
 import traceback
+from collections import Counter
 from fnmatch import fnmatch
 from typing import Any
 
 from orchestrator import FORMAT
+from orchestrator.engines import scratch
 from orchestrator.engines.calculation import Attempt, Calculation, forget_versions
 from orchestrator.errors import CalculationError, DecisionError, InputError, InterruptionError, is_full_disk
 from orchestrator.host.files import files_in
+from orchestrator.host.placement import Placement
 from orchestrator.host.process import stop_now
 from orchestrator.host.stored import StoredFiles
 from orchestrator.lifecycle import code, definition, recovery
@@ -82,6 +85,7 @@ def run(worker: Worker, campaign: CampaignDocument, job: JobDocument, ranks: int
     started = None
     try:
         calculation = _calculation(worker, campaign, job)
+        calculation.check_ranks(site, ranks, launching=True)
         started, started_at, cpu_before = time.monotonic(), now(), sum(os.times()[:4])
         if calculation.estimate().disk_bytes:
             store.queue.lead_to(job["fw_id"], attempt.folder)
@@ -95,6 +99,9 @@ def run(worker: Worker, campaign: CampaignDocument, job: JobDocument, ranks: int
         recovery.release_job(store, site, job, time.monotonic() - started if started else 0, loss)
         raise
     seconds, has_files = time.monotonic() - started, attempt.folder.exists()
+    if (held := Placement.held).gpus or ranks > 1:
+        cores = Counter(held.hosts).items()
+        outcome["placement"] = [{"node": host, "cores": n, "gpus": held.gpus.get(host, [])} for host, n in cores]
     return outcome | {
         "core_seconds": job["core_seconds"] + ranks * seconds,
         "cpu_seconds": round(sum(os.times()[:4]) - cpu_before, 2),
@@ -114,7 +121,7 @@ def _calculate(worker: Worker, calculation: Calculation, job: JobDocument, attem
 
     attempt.check_inputs = check_inputs
     try:
-        result = calculation.run(attempt)
+        result = scratch.run(calculation, attempt) if worker.site.scratch else calculation.run(attempt)
         return {"result": _kept(result), **_files(calculation, job, attempt)}
     except Exception as error:
         # On a full disk an engine fails in any number of ways, and cannot even say so.

@@ -26,7 +26,7 @@ def simulate(worker: Worker, spec: Mapping[str, Any]) -> list[JobDocument]:
         _obey_rerun(worker, spec)
     if spec["engine"] not in worker.proven:
         worker.check_fit()
-    ranks = len(worker.hosts) or worker.site.ranks(spec["engine"])
+    ranks = worker.take_place(spec)
     current, claims = worker.running_campaign(name), Claims(worker, spec, ranks)
     with code.at_home(current["kind"] if current else "", worker.workspace.root):
         _run_all(worker, spec, claims, ranks)

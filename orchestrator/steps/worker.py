@@ -12,15 +12,16 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import psutil
 
 from orchestrator import FORMAT
 from orchestrator.errors import InputError, InterruptionError
 from orchestrator.host import slurm
-from orchestrator.host.process import Guarded, mpi_launcher, stop_at_checkpoint, stop_now
+from orchestrator.host.placement import Placement, mpi_launcher
+from orchestrator.host.process import Guarded, stop_at_checkpoint, stop_now
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.base import DatabaseError
@@ -138,6 +139,12 @@ class Worker:
             campaign = found if found and found["state"] == "running" else None
             self._read[name] = time.monotonic(), campaign
         return campaign
+
+    def take_place(self, spec: Mapping[str, Any]) -> int:
+        """The cores of a Simulate Firework. Without a pilot, raises InputError if this machine lacks what it needs."""
+        if not self.hosts:
+            Placement.without_pilot(self.site.needs(spec["engine"], spec.get("resources"))).hold()
+        return len(self.hosts or Placement.held.hosts)
 
     def check_fit(self) -> None:
         """Raise InputError if this machine cannot do any campaign's work."""

@@ -153,6 +153,10 @@ class JobDocument(TypedDict):
     """`jobs`, keyed by the hash of everything that decides the result."""
 
     _id: str
+    resources: NotRequired[dict[str, Any]]
+    """What its campaign has asked for, if anything. See Resources."""
+    placement: NotRequired[list[dict[str, Any]]]
+    """If it had GPUs or several cores: each `node`, with its `cores` and `gpus`."""
     format: int
     kind: str
     engine: str

@@ -158,7 +158,8 @@ class Members(Table):
     def own(self, name: str, revision: int) -> Iterator[JobDocument]:
         """The jobs of a revision, with what identifies them."""
         query = {"campaigns": name, f"member.{name}.revision": revision}
-        return self.db.jobs.find(query, ["kind", "provenance", f"member.{name}.uses"], batch_size=5000)
+        fields = ["kind", "provenance", "state", "engine", "resources", f"member.{name}.uses"]
+        return self.db.jobs.find(query, fields, batch_size=5000)
 
     @patient
     def count(self, name: str, *marks: Mark, limit: int = 0) -> int:

@@ -10,6 +10,7 @@ from pymongo.errors import OperationFailure
 from orchestrator.errors import InputError
 from orchestrator.store.base import Table, patient
 from orchestrator.store.documents import CampaignDocument
+from orchestrator.store.settings import accepted
 
 Pipeline = list[dict[str, Any]]
 
@@ -72,7 +73,7 @@ class Results(Table):
 
     @patient
     def settings(self, name: str) -> list[dict[str, Any]]:
-        """What the campaign trains on: its own jobs' settings, commonest first, or the commonest of ingested runs."""
+        """What the campaign trains on: its own jobs' settings, commonest first, and ingested ones that agree."""
         pipeline: Pipeline = [
             {"$match": {"campaigns": name}},
             {"$group": {"_id": "$settings", "own": {"$max": f"$member.{name}.revision"}, "jobs": {"$sum": 1}}},
@@ -80,7 +81,8 @@ class Results(Table):
             {"$limit": 1000},
         ]
         groups = list(self.group_jobs(pipeline))
-        return [group["_id"] for group in [each for each in groups if each["own"]] or groups[:1]]
+        own, ingested = ([each["_id"] or {} for each in groups if bool(each["own"]) == is_own] for is_own in (1, 0))
+        return accepted(own, ingested)
 
     @patient
     def count_foreign(self, name: str, settings: Sequence[Mapping[str, Any]]) -> int:

@@ -60,6 +60,13 @@ class Workers(Table):
         self.db.workers.delete_many({"fw_id": fw_id})
 
     @patient
+    def note(self, pilot: str, text: str) -> None:
+        """Have `hexworks status` show a pilot's words for the next minute."""
+        self.unjournaled.workers.update_one(
+            {"_id": pilot}, {"$set": {"note": text}, "$currentDate": {"beat": True}}, upsert=True
+        )
+
+    @patient
     def notes(self) -> list[str]:
         """What live workers are waiting for."""
         recent = {"beat": {"$gte": self.clock() - timedelta(minutes=1)}, "note": {"$ne": ""}}

@@ -18,12 +18,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import Lab, wait_until
+from tests.support import SITE_LAMMPS, Lab, wait_until
 
 NODES = {"n1": "127.0.0.11", "n2": "127.0.0.12"}
 SUBMIT_LIMIT = 2
 SOFT_LIMITS = {resource.RLIMIT_NOFILE: 1024, resource.RLIMIT_STACK: 8 * 2**20, resource.RLIMIT_NPROC: 4096}
-SITE_LAMMPS = {"command": "/usr/bin/lmp", "potentials": "/usr/share/lammps/potentials"}
 SETTINGS = {
     "ClusterName": "hexworks",
     "SlurmctldHost": "{host}(127.0.0.1)",

@@ -4,11 +4,11 @@ import os
 import time
 
 from orchestrator.engines.calculation import Attempt
+from orchestrator.host import slurm
 from orchestrator.host.site import Site
-from tests.support import CHECKOUT, GAP, SELFTEST, TINY_GAP, TINY_VACANCY, VACANCY, sets, wait_until
+from tests.support import BIN, CHECKOUT, GAP, MPI_SIESTA, SELFTEST, TINY_GAP, TINY_VACANCY, VACANCY, sets, wait_until
 from workflows.gap.campaign import GapCampaign
 
-MPI_SIESTA = CHECKOUT / ".conda/mpi-siesta/bin/siesta"
 LONG_SHEET = {
     "sample_ps": 12,
     "timestep_fs": 1,
@@ -75,17 +75,73 @@ def test_a_cancelled_reservation_goes_back_to_the_queue_and_a_live_one_does_not(
     lab.assert_complete(4)
 
 
-def test_feed_carries_a_job_through_scancel_and_slurms_warning_signal(lab):
+def test_feed_carries_a_job_on_scratch_through_preemption_and_slurms_warning_signal(lab):
+    lab.configure(scratch=str(lab.local_disk / "scratch"))
     lab("add", VACANCY, *sets(**LONG_SHEET))
-    feeding = lab.start("feed", "--allocations", 1)
-    for attempt, stop in enumerate([["scancel"], ["scancel", "--batch", "--signal=USR1"]], 1):
-        wait_until(lambda: len(list(lab.root.glob("runs/*/*/*/engine.out"))) == attempt)  # noqa: B023
-        wait_until(lambda: lab.engines() and list(lab.root.glob("runs/*/*/*/checkpoint.*")))
-        lab.slurm(*stop, *lab.allocations())
+    feeding, attempts = lab.start("feed", "--allocations", 1), set()
+
+    def saving():
+        job = lab.db.jobs.find_one({"state": "running", "attempt": {"$nin": list(attempts)}})
+        return job and lab.engines() and list(lab.root.glob(f"runs/*/*/{job['attempt']}.checkpoint-*")) and job
+
+    attempts.add((job := wait_until(saving, 300))["attempt"])
+    lab.preempt(job["provenance"]["host"])
+    wait_until(saving, 300)
+    lab.slurm("scancel", "--batch", "--signal=USR1", *lab.allocations())
     assert feeding.wait(400) == 0, lab.log()
     lab.assert_complete(1, "demo-vacancy")
     script = (lab.root / lab.db.jobs.find_one()["folder"] / "in.lammps").read_text()
     assert int(script.split("read_restart checkpoint.")[1].split()[0]) > 2000
+    assert lab.slurm("srun", "--nodes=2", "find", lab.local_disk, "-name", "hexworks-*") == []
+
+
+def test_feed_outlasts_a_drained_partition_and_a_submit_limit_under_the_users_job_name(lab):
+    lab.limit_jobs(1)
+    lab("add", SELFTEST, *sets(jobs=12, seconds=1))
+    lab.stock("rlaunch singleshot")
+    lab.configure(lost_after_seconds=2)
+    lab.slurm("scontrol", "update", "PartitionName=debug", "State=DRAIN")
+    try:
+        feeding = lab.start("feed", "--allocations", 4, env=os.environ | {"SBATCH_JOB_NAME": "mine"})
+        wait_until(lambda: "inactive or drain" in lab.log())
+        time.sleep(8)  # Four more refusals.
+        lab.slurm("scontrol", "update", "PartitionName=debug", "State=DOWN")  # Jobs are taken, and wait.
+        wait_until(lambda: "QOSMaxSubmitJobPerUserLimit" in lab.log())
+        lab.limit_jobs(10)
+        wait_until(lambda: len(lab.allocations()) >= 4)
+        time.sleep(5)
+        assert (feeding.poll(), len(lab.allocations())) == (None, 4)
+        lab.slurm("scancel", *lab.allocations()[2:])
+        lab.limit_jobs(2)
+        lab.configure()
+    finally:
+        lab.slurm("scontrol", "update", "PartitionName=debug", "State=UP")
+    assert feeding.wait(300) == 0, lab.log()
+    lab.assert_complete(12)
+
+
+def test_a_time_limit_in_days_and_hours_keeps_its_warning(lab):
+    lab.queue(walltime="0-04:00", pre_rocket="sleep 60")
+    lab.stock(f"lpad add {SELFTEST}; qlaunch singleshot")
+    assert slurm.seconds(*lab.slurm("squeue", "-h", "-o", "%l")) == slurm.seconds("0-04:00") == 14_400
+    assert "--signal=B:USR1@120\n" in (lab.root / "FW_submit.script").read_text()
+
+
+def test_ranks_span_nodes_from_inside_a_step_whose_srun_inherits_its_cpus(lab, tmp_path):
+    """SLURM 21.08, and 23.11 and later, do so. This one reads another variable."""
+    (tmp_path / "srun").write_text(
+        '#!/bin/sh\nexec env ${SLURM_CPUS_PER_TASK:+SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK} /usr/bin/srun "$@"\n'
+    )
+    (tmp_path / "srun").chmod(0o700)
+    (lab.root / "span.py").write_text(
+        "from orchestrator.host import mpi, workspace\n"
+        "launch = mpi.Launch(workspace.Workspace.find(), ['n2', 'n2', 'n1', 'n1'], [abs, range(4)])\n"
+        "print(len(list(launch.outcomes(4))), 'ranks answered')"
+    )
+    step = f"/usr/bin/srun -N1 -n1 -c4 -w n2 --overlap {BIN}/python -P span.py"
+    options = ["--wait", "-N2", "--ntasks-per-node=4", "-o", "slurm-span.out", "--wrap", step]
+    job = lab.spawn("sbatch", *options, env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert (job.wait(200), "4 ranks answered" in lab.log()) == (0, True), lab.log()
 
 
 def test_a_pilot_starts_no_job_that_the_time_limit_would_cut_off_and_feed_renews_it(lab):
@@ -95,6 +151,13 @@ def test_a_pilot_starts_no_job_that_the_time_limit_would_cut_off_and_feed_renews
     lab.assert_complete(2)
     assert len(list(lab.root.glob("logs/slurm-*.out"))) >= 2
     assert [each["action"]["stored_data"]["jobs"].popitem()[1] for each in launches(lab, "Simulate")] == ["done"] * 2
+
+
+def test_feed_says_that_a_job_is_wider_than_the_allocation_and_submits_nothing(lab):
+    lab("add", SELFTEST, *sets(jobs=1, resources={"wait": {"cores": 4, "nodes": 2}}))
+    lab.stock("rlaunch singleshot")
+    assert "needs 2 cores on each of 2 nodes. Raise `nodes`" in lab("feed", status=2).stderr
+    assert not list(lab.root.glob("logs/slurm-*.out"))
 
 
 def test_feed_gives_up_on_allocations_that_do_nothing(lab):
@@ -139,8 +202,8 @@ def test_too_many_ranks_are_halved(tmp_path):
 
 def test_doctor_runs_on_the_compute_nodes(lab):
     lab("db", "start")
-    from tests.support import BIN
-
-    job = lab.spawn("sbatch", "--wait", "-N2", "-o", "slurm-doctor.out", "--wrap", f"{BIN}/hexworks doctor")
+    job = lab.spawn(
+        "sbatch", "--wait", "-N2", "-o", "slurm-doctor.out", "--wrap", f"srun -N1 -n1 {BIN}/hexworks doctor"
+    )
     assert job.wait(200) == 0, lab.log()
     assert "2 ranks saw each other, on n1, n2" in lab.log()

@@ -27,10 +27,4 @@ def test_a_launcher_that_cannot_cross_nodes_leaves_the_work_to_one_node(tmp_path
 
 
 def test_slurms_notations():
-    assert [slurm.seconds(text) for text in ("1:05", "2:00:01", "1-00:00:00", "UNLIMITED")] == [
-        65,
-        7201,
-        86400,
-        math.inf,
-    ]
     assert slurm.cpus_per_node("72(x2),36") == [72, 72, 36]

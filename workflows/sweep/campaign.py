@@ -10,6 +10,7 @@ from orchestrator.campaign import Campaign, Job, Run
 from orchestrator.engines.calculation import Calculation
 from orchestrator.errors import InputError
 from orchestrator.host import modules
+from orchestrator.host.resources import Resources
 from workflows.sweep import checks, fitting, handover, rows
 from workflows.sweep.parameters import SweepParameters
 from workflows.sweep.points import Points, Structure
@@ -47,6 +48,7 @@ class Sweep(Campaign[SweepParameters]):
         """The first step's. Each holds the recipes of all the steps at its point."""
         steps, points = self.parameters.steps, Points(self.parameters)
         self._check_analysis(points)
+        checks.check_resources(self)
         readers = [StepReader(step, self.site, bool(step.structure)) for step in steps[1:]]
         readers.insert(0, StepReader(steps[0], self.site, bool(self.parameters.structures)))
         follows, last = parents(steps), min(len(points), _POINTS_TO_USE_A_KEY) - 1
@@ -92,6 +94,11 @@ class Sweep(Campaign[SweepParameters]):
     def calculation(self, inputs: dict[str, Any]) -> Calculation:
         """Of whichever engine the recipe names."""
         return handover.calculation(inputs["_recipe"])
+
+    def resources_of(self, job: Job) -> Resources | None:
+        """Its step's."""
+        asking = (step for step in self.parameters.steps if step.resources)
+        return next((step.resources for step in asking if step.role == job.role), None)
 
     def then(self, run: Run) -> Iterator[Job]:
         """The jobs of the steps that follow this one."""

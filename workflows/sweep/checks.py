@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.campaign import Campaign, Job, asked_for
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
 from workflows.sweep.handover import calculation
+from workflows.sweep.parameters import SweepParameters
 from workflows.sweep.recipes import Link, Recipe, engine_class
 from workflows.sweep.step import FINAL
 
@@ -61,3 +63,14 @@ def check_later_steps(first: Recipe, site: Site) -> None:
             _check(earlier, link, site, earlier is first)
         except InputError as error:
             raise InputError(f"step {link['role']}: {error}") from None
+
+
+def check_resources(sweep: Campaign[SweepParameters]) -> None:
+    """Raises InputError if a step's engine cannot use the cores that it would get."""
+    for step in sweep.parameters.steps:
+        try:
+            needs = sweep.site.needs(step.runs_with, asked_for(sweep, Job({}, step.role), step.runs_with))
+            if step.input:
+                engine_class(step.runs_with).check_ranks(sweep.site, needs.cores, launching=False)
+        except InputError as error:
+            raise InputError(f"step {step.role}: {error}") from None

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from orchestrator.engines.command import split
+from orchestrator.host.resources import Resources
 from orchestrator.validation import AnyCase, InputFunction, Strict
 from workflows.sweep import values
 
@@ -109,6 +110,8 @@ class Step(Strict):
     """Further files that it reads, where hexworks cannot tell: names, folders or patterns, from its own folder."""
     values: dict[Key, Value] = {}  # noqa: RUF012
     """Keys with one value, for this step alone. They win over those that are varied."""
+    resources: Resources | None = None
+    """What each of its runs takes, in place of the site's settings for the engine."""
     after: str | None = None
     """The step that it follows. By default the one above it."""
     take: Annotated[dict[RunFile, RunFile], BeforeValidator(_by_name)] = {}  # noqa: RUF012

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.engines.correction import Handler, Stalled, was_killed
 from orchestrator.engines.lammps.job import LammpsJob
 from orchestrator.engines.lammps.outputs import frames_are_whole, highest_temperature
-from orchestrator.engines.supervision import EngineJob, Handler, Stalled, was_killed
+from orchestrator.engines.supervision import EngineJob
 from orchestrator.errors import InterruptionError
 from orchestrator.formats.frames import text_frames
 

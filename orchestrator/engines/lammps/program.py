@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 
 from orchestrator.engines.calculation import ExternalCalculation
 from orchestrator.host.site import Site
 
 START_SECONDS = 0.15
+OLDEST = "29 Sep 2021"
+_DATE = "%d %b %Y"
 _MICROSECONDS_PER_ATOM_STEP = {
     r"snap|mliap|pace|hdnnp": 100.0,
     r"reax|comb": 30.0,
@@ -30,6 +33,17 @@ class LammpsProgram(ExternalCalculation):
     default_command = "lmp"
     version_option = "-h"
     version_pattern = r"Massively Parallel Simulator - (.+)"
+    serial_pattern = "LAMMPS MPI STUBS"
+
+    @classmethod
+    def too_old(cls, version: str) -> str | None:
+        """A version is a date, with any update after it."""
+        try:
+            released = time.strptime(" ".join(version.split()[:3]), _DATE)
+        except ValueError:
+            return None
+        is_older = released < time.strptime(OLDEST, _DATE)
+        return f"LAMMPS {version}, and the oldest that works is {OLDEST}" if is_older else None
 
     @classmethod
     def options(cls, site: Site, *wanted: str) -> list[str]:

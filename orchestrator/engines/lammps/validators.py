@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from orchestrator.engines.correction import Check
 from orchestrator.engines.lammps.outputs import frames_are_whole
-from orchestrator.engines.supervision import Check, output_in
+from orchestrator.engines.supervision import output_in
 
 
 class Finished(Check):

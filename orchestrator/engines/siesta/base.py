@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ from orchestrator.host.site import Site
 if TYPE_CHECKING:
     from ase import Atoms
 
+OLDEST = "5.0"
+
 
 class SiestaCalculation(ExternalCalculation):
     """An input, the files that it reads, and the result that they give."""
@@ -25,8 +28,15 @@ class SiestaCalculation(ExternalCalculation):
     default_command = "siesta"
     version_option = "--version"
     version_pattern = r"(?:Siesta )?Version *: *(\S+)"
+    serial_pattern = r"Parallelisations *:(?!.*MPI)"
     patience: ClassVar[int]
     """SCF steps within which the residual must halve."""
+
+    @classmethod
+    def too_old(cls, version: str) -> str | None:
+        """Before 5.0 it lacks the MRRR solver by default, and builds another basis from the same input."""
+        is_older = re.match(r"(?:siesta[-_]|v|MaX-)?[1-4]\.\d", version, re.IGNORECASE)
+        return f"SIESTA {version}, and the oldest that works is {OLDEST}" if is_older else None
 
     @property
     @abstractmethod

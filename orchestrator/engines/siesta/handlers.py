@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
+from orchestrator.engines.correction import Handler, Stalled, was_killed
 from orchestrator.engines.siesta import quantities, refusals
 from orchestrator.engines.siesta.job import SiestaJob
-from orchestrator.engines.supervision import Handler, Stalled, was_killed
 from orchestrator.errors import InterruptionError
 
 FURTHER_STEPS = 50

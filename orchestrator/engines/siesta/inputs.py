@@ -16,6 +16,7 @@ from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
 from orchestrator.engines.siesta import needs, physics, structure
 from orchestrator.engines.siesta.base import SiestaCalculation
 from orchestrator.engines.siesta.density import Start
+from orchestrator.engines.siesta.pseudopotentials import of_file
 from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import Deck, Entry, refuse_repeats
 from orchestrator.host.files import file_hash
@@ -225,6 +226,11 @@ class Siesta(SiestaCalculation):
         """The pseudopotentials, and any velocities."""
         files = {label: self._pseudopotential(label) for label in self._species[1]}
         return {label + path.suffix: path for label, path in files.items()} | self._written
+
+    def settings(self) -> dict[str, Any]:
+        """With each element's pseudopotential."""
+        used = {path.stem: of_file(path) for path in sorted(self.pseudopotential_files())}
+        return {**super().settings(), "pseudopotentials": used}
 
     def potential_hash(self, site: Site) -> str:
         """Of the pseudopotentials that this structure uses."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.engines.siesta import pseudopotentials
 from orchestrator.engines.siesta.physics import grid_counts
 from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import KELVIN_PER_RY, packed
@@ -189,6 +190,8 @@ def settings(output: str) -> dict[str, Any]:
         found["relaxed"] = "cell" if last(r"redata: Variable cell *= *(\w)", output) == "T" else "atoms"
     if is_harris(output):
         found["self_consistent"] = False
+    if used := pseudopotentials.of_output(output):
+        found["pseudopotentials"] = used
     return found
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from orchestrator.engines.correction import Check
 from orchestrator.engines.siesta import quantities
 from orchestrator.engines.siesta.outputs import read_run
-from orchestrator.engines.supervision import OUTPUT, Check, output_in
+from orchestrator.engines.supervision import OUTPUT, output_in
 from orchestrator.errors import InputError
 
 

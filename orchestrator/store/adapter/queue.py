@@ -5,6 +5,7 @@ Each of our Fireworks is a workflow of its own, so adding or requeueing one need
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from pymongo import IndexModel
 
 from orchestrator.host.workspace import WORKSPACE_VARIABLE
-from orchestrator.store.adapter.tickets import HELD, OURS, SEEDS, Ticket, Wanted, task_name
+from orchestrator.store.adapter.tickets import HELD, OURS, SEEDS, Kind, Ticket, Wanted, task_name
 from orchestrator.store.base import Table, batches, now, patient, token
 
 _CLAIM_ORDER = [("spec._priority", -1), ("created_on", 1)]
@@ -27,6 +28,10 @@ def _is_like(firework: Mapping[str, Any], spec: Mapping[str, Any]) -> bool:
         return False
     is_same = all(other.get(key) == spec.get(key) for key in ("engine", "resources", "_category", "_fworker"))
     return is_same and other["checkpoint_seconds"] <= 2 * spec["checkpoint_seconds"]
+
+
+_KIND = ("engine", "resources", "campaign_name")
+_KIND_INDEX = [*((f"spec.{key}", 1) for key in _KIND), *_CLAIM_ORDER]
 
 
 class Queue(Table):
@@ -46,6 +51,8 @@ class Queue(Table):
         }
         for name, indexes in keys.items():
             self.db[name].create_indexes([special[name], *map(IndexModel, indexes)])
+        # So that a pilot finds work for its gaps behind any number of Fireworks that do not fit.
+        self.db.fireworks.create_index(_KIND_INDEX, partialFilterExpression={"state": "READY"})
         if self.db.fw_id_assigner.find_one() is None:
             counters = {"$setOnInsert": {"next_fw_id": 1, "next_launch_id": 1}}
             self.db.fw_id_assigner.update_one({"_id": -1}, counters, upsert=True)
@@ -86,8 +93,12 @@ class Queue(Table):
     @patient
     def withdraw(self, campaign: str, before: int) -> None:
         """Delete the campaign's Simulate Fireworks that no one has started, if they are older than one Firework."""
-        ready = {"spec.campaign_name": campaign, "state": "READY", "spec.jobs": {"$exists": True}}
-        self._delete(ready | {"archived_launches": [], "fw_id": {"$lt": before}})
+        ready: dict[str, Any] = {"spec.campaign_name": campaign, "state": "READY", "spec.jobs": {"$exists": True}}
+        ready["fw_id"] = {"$lt": before}
+        self._delete(ready | {"archived_launches": []})
+        # Those that recovery has put back may ask for resources that their jobs no longer do.
+        is_put_back = {"$eq": [{"$max": "$archived_launches"}, "$spec._lost_launch"]}
+        self._move(ready | {"spec._lost_launch": {"$exists": True}, "$expr": is_put_back}, "ARCHIVED")
 
     @patient
     def delete_all(self, campaign: str) -> None:
@@ -146,6 +157,17 @@ class Queue(Table):
     def count_ready(self, wanted: Wanted, limit: int) -> int:
         """Up to `limit`."""
         return self.db.fireworks.count_documents({**wanted.query(), "state": "READY"}, limit=limit)
+
+    @patient
+    def ready_kinds(self, wanted: Wanted) -> dict[Kind, int]:
+        """How many READY Fireworks there are of each kind, in the order in which the queue reaches the kinds."""
+        group = {"_id": {key: f"$spec.{key}" for key in _KIND}, "count": {"$sum": 1}}
+        group |= {"priority": {"$max": "$spec._priority"}, "first": {"$min": "$fw_id"}}
+        pipeline: list[dict[str, Any]] = [{"$match": {**wanted.query(), "state": "READY"}}, {"$group": group}]
+        counts: dict[Kind, int] = Counter()
+        for row in self.db.fireworks.aggregate([*pipeline, {"$sort": {"priority": -1, "first": 1}}]):
+            counts[Kind.of(row["_id"])] += row["count"]
+        return counts
 
     @patient
     def in_hand(self) -> list[Ticket]:

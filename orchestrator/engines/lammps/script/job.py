@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from typing import Any
 import psutil
 
 from orchestrator.engines.calculation import Attempt
+from orchestrator.engines.correction import Check, Handler, Stalled
 from orchestrator.engines.lammps import handlers, inputs, outputs, thermo, trial
 from orchestrator.engines.lammps.script import finished, folder, system
 from orchestrator.engines.lammps.script.inputs import ScriptInput
 from orchestrator.engines.lammps.script.sources import UsersFolder
-from orchestrator.engines.supervision import OUTPUT, Check, EngineJob, Handler, Stalled, output_in
+from orchestrator.engines.supervision import OUTPUT, EngineJob, output_in
 from orchestrator.errors import CalculationError, InputError
 from orchestrator.host.files import file_hash, stamp
 from orchestrator.host.site import Site
@@ -44,6 +46,7 @@ class ScriptJob(EngineJob[ScriptInput]):
         # A script that resumes goes on in its folder as it left it.
         self.carried = ["**/*"] if self.scan.resumes else []
         self.resumed = False
+        self._searched, self._ranks = time.monotonic(), list[psutil.Process]()
 
     def command(self, ranks: int) -> list[str]:
         """The potentials were copied in. One from the user's $LAMMPS_POTENTIALS would not be in the job's id."""
@@ -118,8 +121,16 @@ class ScriptJob(EngineJob[ScriptInput]):
         if self.process:
             with contextlib.suppress(psutil.Error):
                 engine = psutil.Process(self.process.pid)
-                ticks = [each.cpu_times()[:2] for each in (engine, *engine.children(recursive=True))]
+                ranks = {engine, *engine.children(recursive=True), *self._ranks_of_slurm()}
+                ticks = sorted(each.cpu_times()[:2] for each in ranks)
         return super().progress(), ticks
+
+    def _ranks_of_slurm(self) -> list[psutil.Process]:
+        """Those that srun has started on this node are no children of ours. Finding them takes a while."""
+        if self.attempt.ranks > 1 and time.monotonic() - self._searched > self.attempt.site.stall_seconds / 4:
+            self._searched, here = time.monotonic(), os.path.realpath(self.work)
+            self._ranks = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == here]
+        return [each for each in self._ranks if each.is_running()]
 
     def error(self) -> str | None:
         """The ERROR line, and the command that it is about."""
