@@ -21,6 +21,7 @@ from orchestrator.host.programs import program
 from orchestrator.host.resources import Needs, Share, counted
 from orchestrator.host.site import Site
 from orchestrator.host.workspace import Workspace
+from orchestrator.lifecycle import notices
 from orchestrator.lifecycle.code import campaign_class, kinds
 from orchestrator.store import Store
 from orchestrator.store.address import Address
@@ -53,6 +54,11 @@ def _scratch(workspace: Workspace) -> str:
             raise
         return "not on this machine. To check a compute node, run `srun hexworks doctor`"
     return f"{shutil.disk_usage(folder).free / 1e9:.0f} GB free in {folder}"
+
+
+def _notices(workspace: Workspace) -> str:
+    notices.check(workspace)
+    return "its program is installed" if workspace.site.on_campaign_end else "not set"
 
 
 def _place(needs: Needs) -> Placement:
@@ -133,6 +139,7 @@ def _slurm(workspace: Workspace) -> str:
 def examine(workspace: Workspace) -> Iterator[tuple[str, bool, str]]:
     """Each check's name, whether it passed, and what it found or the remedy."""
     checks: dict[str, Callable[[Workspace], str]] = {"database": _database, "disk": _disk, "scratch": _scratch}
+    checks["on_campaign_end"] = _notices
     checks |= {f"{kind} campaigns": partial(_engine, kind=kind) for kind in kinds()}
     for name, check in {**checks, "MPI": _mpi, "SLURM": _slurm}.items():
         try:

@@ -39,8 +39,9 @@ def advance(store: Store, name: str) -> None:
     (fw_id,) = store.queue.new_ids(1)
     if transitions.open_step(store, campaign, step, fw_id):
         spec: dict[str, object] = {"useful_ranks": useful_ranks}
-        if asked := campaign["parameters"].get("resources", {}).get(step.lower()):
-            spec["resources"] = {key: value for key, value in asked.items() if value is not None}
+        stored = campaign["parameters"].get("resources", {}).get(step.lower(), {})
+        if asked := {key: value for key, value in stored.items() if value is not None}:
+            spec["resources"] = asked
         store.queue.add(name, step, {fw_id: spec}, STEP_PRIORITY)
 
 

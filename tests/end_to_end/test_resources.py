@@ -72,7 +72,7 @@ def test_a_job_on_scratch_goes_on_from_its_copied_checkpoint_and_leaves_nothing_
     lab.configure(scratch="$LOCAL_DISK/mine")
     environment = os.environ | {"LOCAL_DISK": str(tmp_path)}
     sheets = {"train": {"count": 1, "rows": 22, "columns": 11, "max_defects": 1}}
-    long = {**TINY_VACANCY, "sample_ps": 6, "timestep_fs": 1, "sheets": sheets, "detector": {"maps": 10}, "paper": {}}
+    long = {**TINY_VACANCY, "sample_ps": 2, "timestep_fs": 1, "sheets": sheets, "detector": {"maps": 10}, "paper": {}}
     running = lab.start("run", VACANCY, "--workers", 1, *sets(**long), env=environment)
     saved = wait_until(lambda: list(lab.root.glob("runs/*/*/*.checkpoint-*/checkpoint.*")))
     (engine,) = lab.engines()

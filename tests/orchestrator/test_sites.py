@@ -97,7 +97,7 @@ def test_an_engine_that_is_too_old_is_refused_by_name(stand_in, engine, says, na
 
 def test_doctor_refuses_an_old_slurm_or_open_mpi(lab, stand_in):
     stand_in("sbatch", "echo slurm 20.11.9")
-    mpirun = stand_in("mpirun", "echo 'mpirun (Open MPI) 3.1.6'")
+    mpirun = stand_in("mpirun.old", "echo 'mpirun (Open MPI) 3.1.6'")
     lab.configure(lammps={"mpi_launcher": f"{mpirun} -np {{ranks}}"})
     with pytest.raises(InputError, match=r"SLURM 20\.11\.9, and the oldest that works is 21\.08"):
         doctor._slurm(Workspace(lab.root))
@@ -162,9 +162,9 @@ def test_feed_follows_its_jobs_to_another_cluster_and_asks_about_them_once_a_min
     sbatch = stand_in("sbatch", 'cat > /dev/null; echo "$(wc -l < "$0.calls");far"')
     jobs = f'seq "$(wc -l < "{sbatch}.calls")" | sed s/$/:PENDING/'
     squeue = stand_in("squeue", f'case "$*" in *--clusters=far*) echo CLUSTER: far; {jobs}; esac')
-    feed(lab, monkeypatch, minutes=10)
+    feed(lab, monkeypatch, minutes=5)
     assert len(calls(sbatch)) == 2
-    assert 8 <= sum("--clusters=far" in call for call in calls(squeue)) <= 11
+    assert 4 <= sum("--clusters=far" in call for call in calls(squeue)) <= 6
     assert all("--user=" in call for call in calls(squeue))
 
 

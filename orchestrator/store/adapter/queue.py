@@ -161,9 +161,10 @@ class Queue(Table):
     @patient
     def ready_kinds(self, wanted: Wanted) -> dict[Kind, int]:
         """How many READY Fireworks there are of each kind, in the order in which the queue reaches the kinds."""
+        ready = {**wanted.query(), "state": "READY", "$or": [OURS, {"spec.campaign_name": None}]}
         group = {"_id": {key: f"$spec.{key}" for key in _KIND}, "count": {"$sum": 1}}
         group |= {"priority": {"$max": "$spec._priority"}, "first": {"$min": "$fw_id"}}
-        pipeline: list[dict[str, Any]] = [{"$match": {**wanted.query(), "state": "READY"}}, {"$group": group}]
+        pipeline: list[dict[str, Any]] = [{"$match": ready}, {"$group": group}]
         counts: dict[Kind, int] = Counter()
         for row in self.db.fireworks.aggregate([*pipeline, {"$sort": {"priority": -1, "first": 1}}]):
             counts[Kind.of(row["_id"])] += row["count"]
