@@ -16,15 +16,18 @@ from orchestrator.host.resources import Needs
 from orchestrator.host.site import Site
 
 _CUDA, _ROCM, _LEVEL_ZERO = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"
+_INTEL = "0x8086"
 _GPU_VARIABLES = (_CUDA, _ROCM, _LEVEL_ZERO, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 @cache
 def _gpu_variable() -> str:
     """SLURM sets all vendors' variables. Only one may stay, since on AMD's GPUs each counts within another."""
-    if _ROCM in os.environ and (Path("/dev/kfd").exists() or _CUDA not in os.environ):
-        return _ROCM
-    return _LEVEL_ZERO if _LEVEL_ZERO in os.environ and not Path("/dev/nvidiactl").exists() else _CUDA
+    vendors = {path.read_text().strip() for path in Path("/sys/class/drm").glob("renderD*/device/vendor")}
+    has_card = {_CUDA: Path("/dev/nvidiactl").exists(), _ROCM: Path("/dev/kfd").exists()}
+    has_card[_LEVEL_ZERO] = _INTEL in vendors
+    given = [name for name in has_card if name in os.environ]
+    return next(filter(has_card.get, given), next(iter(given), _CUDA))
 
 
 @cache

@@ -38,6 +38,6 @@ class Mixed(Campaign):
             return replace(GapCampaign.trial(), atoms=boxed(molecule("CH4"), 5 + inputs["index"] / 10, 40), start=None)
         if inputs["shape"] == "wide":
             argon = Potential(pair_style="lj/cut 6", pair_coeff="* * 0.0104 3.4")
-            return Lammps(bulk("Ar", cubic=True) * 4, argon, [Stage(["all nve"], 0.01)])
+            return Lammps(bulk("Ar", cubic=True) * 4, argon, 2.0, [Stage(["mobile nve"], duration_ps=0.02)])
         words = ["witness", "sh", "-c", f"sleep {inputs['seconds']}", inputs["shape"], str(inputs["index"])]
         return Command(words, {}, {})

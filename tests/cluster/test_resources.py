@@ -69,7 +69,7 @@ def test_one_allocation_runs_jobs_of_every_shape_and_gives_nothing_twice(lab, wi
     one_allocation(lab, lab.write(SELFTEST, "workflows/mixed.yaml", "mixed.py", jobs=count, seconds=seconds))
     jobs, seen = list(lab.db.jobs.find()), witnessed()
     assert (lab.state(), {job["state"] for job in jobs}) == ("completed", {"done"}), lab.log()
-    assert len(list(lab.root.glob("logs/slurm-*.out"))) == 1
+    assert len(list(lab.root.glob("slurm-*.out"))) == 1
     for job in jobs:
         ranks, shape = seen[job["_id"]], job["inputs"]["shape"]
         per_node = sorted(Counter(host for host, *_ in ranks).values())
@@ -92,7 +92,7 @@ def test_debians_lammps_runs_on_each_node_with_all_its_threads_and_its_mpirun_st
     lab.configure(lammps={**SITE_LAMMPS, "command": "witness /usr/bin/lmp", "mpi_launcher": OPEN_MPI_4})
     lab.queue(nodes=2, ntasks_per_node=2)
     one_allocation(lab, sweep_file(lab, 8, resources={"cores": cores}))
-    lab.assert_complete(8, "tiny")
+    assert (lab.state("tiny"), lab.count("done", "tiny")) == ("completed", 8), lab.log()
     jobs, seen = list(lab.db.jobs.find()), witnessed()
     assert {job["provenance"]["host"] for job in jobs} == {"n1", "n2"}
     for job in jobs:
