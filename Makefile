@@ -18,6 +18,7 @@ $(READY): .conda/.programs setup.cfg
 demo: env
 	$(BIN)/hexworks run workflows/demo-vacancy.yaml
 	$(BIN)/hexworks run workflows/demo-gap.yaml
+	$(BIN)/hexworks run workflows/demo-potential.yaml
 
 test: env
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

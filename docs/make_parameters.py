@@ -49,7 +49,7 @@ def allowed(field: FieldInfo) -> str:
 def page() -> str:
     common = tuple(Parameters.model_fields)
     sections = {"Every campaign": rows(Parameters)}
-    for kind in ("sweep", "gap", "vacancy", "selftest"):
+    for kind in ("sweep", "potential", "gap", "vacancy", "selftest"):
         sections[f"`kind: {kind}`"] = rows(campaign_class(kind).parameter_type, skip=common)
     sections |= {"`env` in fw_config/my_fworker.yaml": [*rows(EngineSettings, "ENGINE."), *rows(Site)]}
     sections |= {"launchpad.yaml": rows(Address)}

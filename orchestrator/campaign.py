@@ -226,6 +226,13 @@ class Campaign(ABC, Generic[P]):
         """Captions and figures for the report. While the campaign runs there may be no models or data."""
         return ()
 
+    def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Sequence[Mapping[str, Any]]]]:
+        """Titles and rows for the report. A row's keys are the headings."""
+        return ()
+
+    def export(self, data: Dataset, models: list[Model], folder: Path) -> None:
+        """Write further files into `folder` when the campaign ends. They appear in results/NAME, with the models."""
+
     def methods(self) -> str:
         """A methods paragraph for the report, with citations."""
         return ""

@@ -5,7 +5,7 @@ import re
 
 from tests.support import CHECKOUT
 
-PSEUDOS = CHECKOUT / "workflows/gap/pseudos"
+PSEUDOS = CHECKOUT / "workflows/pseudos"
 LIQUID = """
 variable T index 2
 variable seed index 1

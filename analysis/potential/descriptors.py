@@ -95,7 +95,10 @@ def rows(basis: Basis, numbers: NDArray[np.integer], pairs: Pairs) -> Array:
     polynomials, kinds, count = _polynomials(basis), np.searchsorted(basis.numbers, numbers), len(numbers)
     found = np.zeros((1 + 3 * count, len(basis.numbers), basis.width))
     energy, forces = found[0], found[1:].reshape(count, 3, -1, basis.width)
-    starts, dense = np.searchsorted(pairs.first, np.arange(count + 1)), np.zeros((len(basis.functions), polynomials.channels))
+    starts, dense = (
+        np.searchsorted(pairs.first, np.arange(count + 1)),
+        np.zeros((len(basis.functions), polynomials.channels)),
+    )
     for block in range(0, count, _ATOMS_AT_ONCE):
         atoms = range(block, min(count, block + _ATOMS_AT_ONCE))
         near = slice(starts[block], starts[atoms.stop])
@@ -122,7 +125,9 @@ def _of_neighbours(basis: Basis, kinds: NDArray[np.intp], vectors: Array) -> tup
     directions, is_kind = vectors / lengths[:, None], np.eye(len(basis.numbers))[kinds]
     radial, outward = (is_kind[..., None] * (each @ basis.mixing)[:, None] for each in basis.primitives(lengths))
     angular, sideways = harmonics(directions, basis.angular)
-    few, few_outward = (each[..., : basis.radial].reshape(-1, basis.radial * len(basis.numbers)) for each in (radial, outward))
+    few, few_outward = (
+        each[..., : basis.radial].reshape(-1, basis.radial * len(basis.numbers)) for each in (radial, outward)
+    )
     width = few.shape[1] * angular.shape[1]
     values = [radial.reshape(-1, basis.pairs), (few[..., None] * angular[:, None]).reshape(-1, width)]
     along = [outward.reshape(-1, basis.pairs), (few_outward[..., None] * angular[:, None]).reshape(-1, width)]

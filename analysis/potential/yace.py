@@ -21,7 +21,12 @@ def text(basis: Basis, symbols: Sequence[str], coefficients: Array, offsets: Arr
     radial = max(max(each["ns"]) for own in functions for each in own if each["rank"] > 1)
     angular = max(max(each["ls"]) for own in functions for each in own)
     linear = {"ndensity": 1, "FS_parameters": [1, 1], "npoti": "FinnisSinclair"}
-    lines = [f"elements: {json.dumps(list(symbols))}", f"E0: {_rounded(offsets)}", "deltaSplineBins: 0.002", "embeddings:"]
+    lines = [
+        f"elements: {json.dumps(list(symbols))}",
+        f"E0: {_rounded(offsets)}",
+        "deltaSplineBins: 0.002",
+        "embeddings:",
+    ]
     lines += [f"  {i}: {json.dumps(linear | {'rho_core_cutoff': 1e9, 'drho_core_cutoff': 1})}" for i in elements]
     lines.append("bonds:")
     for i in elements:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +14,8 @@ import typer
 from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
+    from ase import Atoms
+
     from orchestrator.host.workspace import Workspace
     from orchestrator.models import Model
     from orchestrator.store import Store
@@ -52,6 +56,39 @@ def choose_model(choice: str | None, shipped: Path) -> Model:
     from orchestrator.api import open_campaign
 
     return open_campaign(choice).model(shipped.stem)
+
+
+class Refusals:
+    """For a command that answers what it can of many inputs, and reports the rest."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    @contextmanager
+    def reported(self) -> Iterator[None]:
+        """Bad input ends the block, and not the command."""
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self._count += 1
+            typer.echo(f"error: {error}", err=True)
+
+    def structures(self, given: list[Path]) -> Iterator[tuple[Path, int, str, Atoms]]:
+        """Each structure of the files and folders: its file, its place there, its name for messages, and its atoms."""
+        from orchestrator.formats.structures import named_structures, structure_files
+
+        paths: list[Path] = []
+        for each in given:
+            with self.reported():
+                paths += structure_files(each)
+        for path in paths:
+            with self.reported():
+                yield from ((path, index, *named) for index, named in enumerate(named_structures(path)))
+
+    def conclude(self) -> None:
+        """Exit with 2 if anything was refused."""
+        if self._count:
+            raise typer.Exit(2)
 
 
 def confirm(yes: bool) -> None:

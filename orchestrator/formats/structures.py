@@ -73,6 +73,23 @@ def read_structures(path: Path) -> list[Atoms]:
     return found
 
 
+def structure_files(path: Path) -> list[Path]:
+    """The files in a folder, or else `path` itself."""
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".")):
+        raise InputError(f"{path} holds no files")
+    return files
+
+
+def named_structures(path: Path) -> list[tuple[str, Atoms]]:
+    """Each structure in a file, with what a message should call it."""
+    found = read_structures(path)
+    return [
+        (f"{path}, structure {place}" if len(found) > 1 else str(path), each) for place, each in enumerate(found, 1)
+    ]
+
+
 def _read(path: Path) -> Iterator[Atoms]:
     if path.suffix.lower() == ".fdf":
         from orchestrator.formats.fdf.atoms import read_fdf

@@ -74,6 +74,13 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def sync_files(folder: Path) -> None:
+    """Have every file in a folder reach the disk."""
+    for path in files_in(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
 def canonical(value: object) -> str:
     """The one way to write a JSON value."""
     return _CANONICAL.encode(value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.host.files import content_hash, files_in
+from orchestrator.host.files import content_hash, sync_files
 from orchestrator.host.workspace import Workspace
 
 MAX_DEPTH = 50
@@ -106,9 +105,7 @@ class StoredFiles:
                 shutil.copytree(path, copy, copy_function=shutil.copy)
             else:
                 shutil.copy(path, copy)
-            for each in files_in(staging):
-                with each.open("rb") as file:
-                    os.fsync(file.fileno())
+            sync_files(staging)
             folder = self.folder(sha256 := content_hash(copy))
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):

@@ -83,6 +83,10 @@ class Workspace:
         """For starts that save jobs time."""
         return self.runs / "shared"
 
+    def kept(self, campaign: str) -> Path:
+        """For what a campaign's rounds have made, and must find unchanged when they are gone through again."""
+        return self.runs / "kept" / campaign
+
     def job_folder(self, job_id: str, attempt: str = "") -> Path:
         """It holds a folder for each attempt."""
         return self.root / f"runs/{job_id[:2]}/{job_id}/{attempt}"

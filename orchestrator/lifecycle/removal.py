@@ -13,7 +13,7 @@ from orchestrator.host.files import files_in
 from orchestrator.host.stored import StoredFiles, references
 from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import control
-from orchestrator.results.folder import file_names
+from orchestrator.results.folder import exported, file_names
 from orchestrator.store import Store
 from orchestrator.store.base import batches
 from orchestrator.store.documents import JobDocument
@@ -90,11 +90,12 @@ class Deletion:
             {each["sha256"] for inputs in self.store.storage.inputs(self.name, side) for each in references(inputs)}
             for side in (True, False)
         )
-        return [StoredFiles(self.workspace).folder(sha256) for sha256 in own - others]
+        return [self.workspace.kept(self.name), *map(StoredFiles(self.workspace).folder, own - others)]
 
     def _results(self) -> list[Path]:
         """Files that the user has put beside these stay."""
-        return [self.workspace.results(self.name) / each for each in file_names(self.store.models.names(self.name))]
+        folder = self.workspace.results(self.name)
+        return [folder / each for each in file_names(self.store.models.names(self.name)) | exported(folder)]
 
     def preview(self) -> dict[str, float]:
         """The `jobs`, `core_seconds`, `models` and `bytes` that would go, and how many jobs are `shared`."""

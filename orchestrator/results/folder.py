@@ -7,8 +7,10 @@ takes away the staging folders that were there before it looked, so a late write
 from __future__ import annotations
 
 import contextlib
+import json
 import shutil
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.host.files import write_atomically
@@ -19,6 +21,8 @@ from orchestrator.store.base import token
 from orchestrator.store.documents import CampaignDocument
 
 REPORT = "report.html"
+_EXPORTED = ".exported.json"
+"""Lists what the campaign's `export` wrote, and for which models."""
 
 
 def file_names(models: list[str]) -> set[str]:
@@ -26,29 +30,53 @@ def file_names(models: list[str]) -> set[str]:
     return {REPORT, *(f"{model}.{ending}" for model in models for ending in ("npz", "json"))}
 
 
+def exported(folder: Path, models: object = ...) -> set[str]:
+    """The files of `export` in the folder, with their list: those made for these `models`, or for any."""
+    if not (folder / _EXPORTED).exists():
+        return set()
+    record = json.loads((folder / _EXPORTED).read_text())
+    return {_EXPORTED, *record["files"]} if models in (..., record["models"]) else set()
+
+
+def _export(campaign: CampaignDocument, export: Callable[[Path], None], folder: Path) -> None:
+    before = set(folder.iterdir())
+    export(folder)
+    if names := sorted(path.name for path in set(folder.iterdir()) - before):
+        (folder / _EXPORTED).write_text(json.dumps({"models": campaign["models"], "files": names}))
+
+
 def _is_current(store: Store, campaign: CampaignDocument) -> bool:
     latest = store.campaigns.find(campaign["_id"])
     return latest is not None and (latest["revision"], latest["models"]) == (campaign["revision"], campaign["models"])
 
 
-def publish(workspace: Workspace, store: Store, campaign: CampaignDocument, report: bytes | None = None) -> None:
-    """Write the campaign's models and any report, unless it has changed since `campaign` was read."""
+def publish(
+    workspace: Workspace,
+    store: Store,
+    campaign: CampaignDocument,
+    report: bytes | None = None,
+    export: Callable[[Path], None] | None = None,
+) -> None:
+    """Write the campaign's models, any report and any further files, unless it has changed since it was read."""
     folder = workspace.results(name := campaign["_id"])
     models = [Model.from_document(each) for each in store.models.current(campaign)]
     stagings = folder.parent / ".staging" / name
-    if not (models or report or folder.exists() or stagings.exists()):
+    if not (models or report or export or folder.exists() or stagings.exists()):
         return
     while True:
-        (staging := stagings / token()).mkdir(parents=True)
+        staging = stagings / token()
+        (staging / "new").mkdir(parents=True)
         try:
             for model in models:
                 model.save(staging / "new")
             if report:
-                (staging / "new").mkdir(exist_ok=True)
                 write_atomically(staging / "new" / REPORT, report)
+            if export:
+                _export(campaign, export, staging / "new")
             others = [each for each in stagings.iterdir() if each != staging]
             if _is_current(store, campaign):
-                _replace(folder, staging, others, file_names(store.models.names(name)))
+                outdated = exported(folder) - (set() if export else exported(folder, campaign["models"]))
+                _replace(folder, staging, others, file_names(store.models.names(name)) | outdated)
             return
         except (FileNotFoundError, ValueError):
             if staging.exists():

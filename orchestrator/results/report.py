@@ -40,7 +40,8 @@ def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code:
     """The page as the campaign now stands. Without its code, there are no figures and no methods."""
     tally = store.jobs.tally(campaign["_id"])
     models = [Model.from_document(each) for each in store.models.current(campaign)]
-    figures = code.figures(Dataset(workspace, store, campaign), models) if code else ()
+    data = Dataset(workspace, store, campaign)
+    figures = code.figures(data, models) if code else ()
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
@@ -50,6 +51,7 @@ def render(workspace: Workspace, store: Store, campaign: CampaignDocument, code:
             written=f"{now():%Y-%m-%d %H:%M} UTC",
             models=[(model, json.dumps(model.card, indent=1, ensure_ascii=False)) for model in models],
             figures=[(caption, _png(figure)) for caption, figure in figures],
+            tables=list(code.tables(data, models)) if code else [],
             methods=code.methods() if code else "",
             has_code=code is not None,
             trains=code is None or code.trains,

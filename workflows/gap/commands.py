@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.cli.common import Json, ModelChoice, choose_model, print_json
+from orchestrator.cli.common import Json, ModelChoice, Refusals, choose_model, print_json
 from orchestrator.errors import CalculationError, InputError, InterruptionError, WorkError
 from workflows.gap import SHIPPED
 
@@ -33,28 +31,13 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the gaps of graphene/hBN flakes. What is refused is reported, and the rest is answered."""
-    from workflows.gap.own_files import check_closed_shell, checked, files_in, named_structures
+    from workflows.gap.own_files import check_closed_shell, checked
 
-    refusals: list[Exception] = []
-
-    @contextmanager
-    def reported() -> Iterator[None]:
-        try:
-            yield
-        except (InputError, OSError) as error:
-            refusals.append(error)
-            typer.echo(f"error: {error}", err=True)
-
-    chosen, paths, flakes, rows = predictor(model), [], [], []
-    for given in files:
-        with reported():
-            paths += files_in(given)
-    for path in paths:
-        with reported():
-            for index, (source, atoms) in enumerate(named_structures(path)):
-                with reported():
-                    check_closed_shell(flake := checked(atoms, source)[1], source)
-                    flakes.append((path, index, source != str(path), flake))
+    chosen, refusals, flakes, rows = predictor(model), Refusals(), [], []
+    for path, index, source, atoms in refusals.structures(files):
+        with refusals.reported():
+            check_closed_shell(flake := checked(atoms, source)[1], source)
+            flakes.append((path, index, source != str(path), flake))
     gaps = chosen.predict_many([flake for *_, flake in flakes])
     for (path, index, among_others, _), (gap, std) in zip(flakes, gaps, strict=True):
         rows.append({"file": str(path), "index": index, "gap_ev": round(gap, 4), "std_ev": round(std, 4)})
@@ -62,8 +45,7 @@ def predict(
             print(f"{path}{f'[{index}]' if among_others else ''}: {gap:.3f} ± {std:.3f} eV")
     if as_json:
         print_json(rows)
-    if refusals:
-        raise typer.Exit(2)
+    refusals.conclude()
 
 
 def _siesta_gap(atoms: Atoms) -> float:

@@ -11,12 +11,11 @@ import numpy as np
 
 from analysis.gap.skeleton import CARBON, HYDROGEN, SPECIES, skeleton
 from orchestrator.engines.siesta import Siesta, Start, boxed
+from workflows import PSEUDOPOTENTIALS
 from workflows.gap.selection import terms_of
 
 if TYPE_CHECKING:
     from ase import Atoms
-
-PSEUDOPOTENTIALS = Path(__file__).parent / "pseudos"
 
 
 def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:

@@ -18,7 +18,7 @@ from analysis.gap.descriptors import neighbourhoods
 from analysis.gap.skeleton import BORON, MAX_ATOMS, NITROGEN, Skeleton, skeleton
 from orchestrator.errors import InputError
 from orchestrator.formats.lammps_structures import BOX_ONLY
-from orchestrator.formats.structures import molecule, read_structures
+from orchestrator.formats.structures import molecule, named_structures, read_structures, structure_files
 
 if TYPE_CHECKING:
     from orchestrator.campaign import Ingested
@@ -69,23 +69,6 @@ def check_closed_shell(flake: Skeleton, source: str) -> None:
         )
 
 
-def files_in(path: Path) -> list[Path]:
-    """The files in a folder, or else `path` itself."""
-    if not path.is_dir():
-        return [path]
-    if not (files := sorted(each for each in path.iterdir() if each.is_file() and each.name[0] != ".")):
-        raise InputError(f"{path} holds no files")
-    return files
-
-
-def named_structures(path: Path) -> list[tuple[str, Atoms]]:
-    """Each structure in a file, with what a message should call it."""
-    found = read_structures(path)
-    return [
-        (f"{path}, structure {place}" if len(found) > 1 else str(path), each) for place, each in enumerate(found, 1)
-    ]
-
-
 def read_flakes(path: Path, radicals: bool = False) -> Iterator[tuple[int, Atoms, Skeleton]]:
     """Each flake in a file, with its index there."""
     for index, (source, atoms) in enumerate(named_structures(path)):
@@ -99,7 +82,7 @@ def is_held_out(flake: Skeleton) -> bool:
 
 def own_flakes(path: Path, radicals: bool = False) -> Iterator[tuple[dict[str, Any], str]]:
     """The inputs and role of each flake in a file or folder, laid in the plane z = 0."""
-    for file in files_in(path):
+    for file in structure_files(path):
         for index, atoms, flake in read_flakes(file, radicals):
             if not radicals:
                 check_closed_shell(flake, f"{file}, structure {index + 1}")

@@ -36,7 +36,7 @@ def written(folder, text):
 def test_an_fdf_file_gives_the_atoms_that_siesta_finds_in_it(tmp_path, text):
     path = written(tmp_path, f"{ATOMS}{text}\nOutput-Structure-Only T\nPAO.BasisSize SZ\n")
     for label in ("H", "ghost"):
-        shutil.copy(CHECKOUT / "workflows/gap/pseudos/H.psf", tmp_path / f"{label}.psf")
+        shutil.copy(CHECKOUT / "workflows/pseudos/H.psf", tmp_path / f"{label}.psf")
     subprocess.run([BIN / "siesta", "a.fdf"], cwd=tmp_path, capture_output=True)
     (ours,), (theirs,) = read_structures(path), read_structures(tmp_path / "siesta.STRUCT_OUT")
     assert ours.numbers.tolist() == theirs.numbers.tolist() == [1, 1]

@@ -1,0 +1,106 @@
+"""Labelled frames as extxyz: those that the user brings, and those that a campaign hands out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+from analysis.potential.basis import Basis
+from orchestrator.campaign import Job
+from orchestrator.dataset import Sample
+from orchestrator.errors import InputError, WorkError
+from workflows.potential import labels, structures
+
+STAMP = "hexworks_settings"
+SAME_FORCES_EV_PER_ANGSTROM, SAME_ENERGY_EV_PER_ATOM = 0.03, 0.001
+_IN_A_RUN, _SPOT_CHECKS = 4, 3
+"""Neighbours in a file may be close in time, so they are held out together. Of each file, so many are labelled again."""
+
+
+def _label(given: Atoms, source: str) -> tuple[float, np.ndarray]:
+    known = given.calc.results if given.calc else {}
+    energy, forces = known.get("free_energy", known.get("energy")), known.get("forces")
+    if energy is None or forces is None or not np.isfinite([energy, *np.ravel(forces)]).all():
+        raise InputError(f"{source}: a frame needs an `energy` in eV and `forces` in eV/Å, as ASE writes them")
+    return float(energy), forces
+
+
+def loaded(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
+    """A job for each frame. Frames that do not bear our settings' stamp are spot-checked by SIESTA."""
+    unstamped: dict[Path, list[dict[str, Any]]] = {}
+    stamps: dict[frozenset[int], str] = {}
+    for count, (path, source, given) in enumerate(structures.read(paths)):
+        (energy, forces), (atoms, rotation) = _label(given, source), structures.in_box(given, source)
+        if not (elements := frozenset(atoms.numbers.tolist())) <= set(basis.numbers):
+            raise InputError(f"{source}: it has an element that none of `structures` has")
+        structures.check_size(basis, atoms, source)
+        if elements not in stamps:
+            stamps[elements] = labels.stamp(dft, atoms)
+        if given.info.get(STAMP, stamps[elements]) != stamps[elements]:
+            raise InputError(f"{source}: it was labelled with other `dft` settings or pseudopotentials than these")
+        inputs = {
+            "structure": str(given.info.get("structure", path.stem)),
+            "run": int(given.info["run"]) if STAMP in given.info and "run" in given.info else count // _IN_A_RUN,
+            "file": path.name,
+            "_atoms": structures.packed(atoms),
+            "_basis": structures.packed_basis(basis),
+            "_label": {"free_energy_ev": energy, "forces": (forces @ rotation.T).round(8).tolist()},
+        }
+        if STAMP not in given.info:
+            unstamped.setdefault(path, []).append(inputs)
+        yield Job(inputs, "test" if str(given.info.get("role")).lower().startswith("test") else "train")
+    for own in unstamped.values():
+        for index in np.unique(np.linspace(0, len(own) - 1, _SPOT_CHECKS).astype(int)).tolist():
+            frame = own[index]
+            settings = labels.for_cell(dft, structures.unpacked(frame["_atoms"]))
+            inputs = {"file": frame["file"], "test": True, "_atoms": frame["_atoms"], "_dft": settings}
+            yield Job(inputs | {"_claimed": frame["_label"]}, "spot_check")
+
+
+def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[float, float]:
+    """Between two labels of one frame: of the forces, as an RMS in eV/Å, and of the energy, in eV for each atom."""
+    forces = np.subtract(ours["forces"], theirs["forces"])
+    return float(np.sqrt(np.mean(forces**2))), abs(ours["free_energy_ev"] - theirs["free_energy_ev"]) / len(forces)
+
+
+def refuse_other_settings(spot_checks: Iterable[Sample], expected: int) -> None:
+    """Raises WorkError unless SIESTA has confirmed each label that it was asked about."""
+    checked = list(spot_checks)
+    for sample in checked:
+        force, energy = differences(sample.result, sample.inputs["_claimed"])
+        if force > SAME_FORCES_EV_PER_ANGSTROM or energy > SAME_ENERGY_EV_PER_ATOM:
+            raise WorkError(
+                f"frames: {sample.inputs['file']} was not labelled with this campaign's settings. With them, one of its "
+                f"frames has forces that differ by {force:.3f} eV/Å, and an energy by {1e3 * energy:.1f} meV/atom. "
+                "Make `dft` what the file was labelled with, or leave the file out"
+            )
+    if len(checked) < expected:
+        raise WorkError("frames: SIESTA failed on a frame that was to confirm their settings; see `hexworks status`")
+
+
+def labelled(inputs: dict[str, Any], result: dict[str, Any]) -> Atoms:
+    """A job's atoms, with any energy and forces that it gave them."""
+    atoms = structures.unpacked(result["structure"] if inputs.get("relax") and "forces" in result else inputs["_atoms"])
+    if "forces" in result:
+        atoms.calc = SinglePointCalculator(atoms, energy=result["free_energy_ev"], forces=result["forces"])
+    return atoms
+
+
+def write(path: Path, samples: Iterable[Sample], dft: dict[str, Any]) -> None:
+    """With the stamp by which another campaign knows their settings."""
+    from ase.io.extxyz import write_xyz
+
+    stamps: dict[frozenset[int], str] = {}
+    with path.open("w", encoding="utf-8") as file:
+        for sample in samples:
+            atoms = labelled(sample.inputs, sample.result)
+            if (elements := frozenset(atoms.numbers.tolist())) not in stamps:
+                stamps[elements] = labels.stamp(dft, atoms)
+            shown = {key: sample.inputs[key] for key in ("structure", "run", "temperature_k") if key in sample.inputs}
+            atoms.info = {"role": sample.role, **shown, STAMP: stamps[elements]}
+            write_xyz(file, [atoms])

@@ -1,0 +1,121 @@
+"""The SIESTA calculations: a frame's energy and forces, and the relaxations that the potential is checked against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from orchestrator.engines.calculation import Attempt, Calculation, Estimate
+from orchestrator.engines.siesta import Siesta, SiestaInput, physics
+from orchestrator.engines.siesta.structure import periodic_axes
+from orchestrator.errors import InputError
+from orchestrator.host.files import digest, file_hash
+from orchestrator.host.site import Site
+from workflows import PSEUDOPOTENTIALS
+from workflows.potential.parameters import Dft
+from workflows.potential.structures import Start, unpacked
+
+TEST_TOLERANCE_EV, TIGHT_TOLERANCE_EV = 0.03, 0.003
+RELAXED_EV_PER_ANGSTROM = 0.04
+_FUNCTIONALS = {"lda": ("LDA", "CA"), "pbe": ("GGA", "PBE"), "pbesol": ("GGA", "PBEsol")}
+_RELAXATION = {"MD.TypeOfRun": "Broyden", "MD.Steps": "200", "MD.MaxForceTol": f"{RELAXED_EV_PER_ANGSTROM} eV/Ang"}
+
+
+def settings(dft: Dft, site: Site) -> dict[str, Any]:
+    """What a job needs to know of them, with the files."""
+    if dft.fdf:
+        return {"main": dft.fdf.name, "files": SiestaInput.gather(dft.fdf, {}, site)}
+    return dft.model_dump(exclude={"fdf"})
+
+
+def for_cell(given: dict[str, Any], atoms: Atoms) -> dict[str, Any]:
+    """With the k-points of this cell. Its strained frames keep them, since another grid would shift their energy."""
+    if "files" in given:
+        return given
+    counts = np.ceil(given["kpoint_length"] * atoms.cell.reciprocal().lengths() - 1e-6).clip(1)
+    return given | {"kpoints": np.where(periodic_axes(atoms), counts, 1).astype(int).tolist()}
+
+
+def check(given: dict[str, Any], start: Start) -> None:
+    """Raises InputError if the structure cannot be labelled with these settings."""
+    if "files" not in given:
+        if start.atoms.has("initial_magmoms") and not given["spin"]:
+            raise InputError(f"structures: {start.name} has magnetic moments; set `dft.spin`, or remove them")
+        return
+    deck = SiestaInput(given["main"], given["files"], {}).deck
+    if deck.number("NetCharge"):
+        raise InputError(f"{given['main']}: it has a NetCharge, and the potential has no charges")
+    if start.is_repeated and max(physics.kgrid(deck) or [1]) > 1:
+        raise InputError(
+            f"{given['main']}: its k-grid is for the cell as given, but {start.name} would be repeated to "
+            f"{len(start.atoms)} atoms. Use kgrid.Cutoff, or give a supercell and its grid, or lower `min_atoms`"
+        )
+
+
+def calculation(inputs: dict[str, Any]) -> Siesta | SiestaInput:
+    """`relax` is "atoms" or "cell". A frame may be `tight`, or a test frame."""
+    atoms, given, relax = unpacked(inputs["_atoms"]), inputs["_dft"], inputs.get("relax")
+    motion = _RELAXATION | {"MD.VariableCell": str(relax == "cell").lower()} if relax else {}
+    motion |= {"MD.MaxStressTol": "0.1 GPa"} if relax == "cell" else {}
+    if "files" in given:
+        if not relax and physics.motion(SiestaInput(given["main"], given["files"], {}).deck) != "none":
+            motion = {"MD.TypeOfRun": "CG", "MD.Steps": "0"}
+        return SiestaInput(given["main"], given["files"], motion, atoms)
+    is_tight = inputs.get("tight", False)
+    tolerance = TIGHT_TOLERANCE_EV if relax or is_tight else TEST_TOLERANCE_EV if inputs.get("test") else 1
+    # An even grid that is shifted by half a step has half as many points that differ.
+    rows = np.diag(given["kpoints"]).tolist()
+    grid = [[*row, 0.0 if sum(row) % 2 else 0.5] for row in rows]
+    return Siesta(
+        atoms,
+        given["pseudopotentials"] or PSEUDOPOTENTIALS,
+        given["basis"].upper(),
+        given["energy_shift_ry"],
+        given["mesh_cutoff_ry"] * (2 if is_tight else 1),
+        _FUNCTIONALS[given["functional"]],
+        given["electronic_temperature_k"],
+        min(tolerance, given["tolerance_ev"], TEST_TOLERANCE_EV if given["spin"] else 1),
+        # The change of the density matrix tells only how far the step before was from the end.
+        {"kgrid.MonkhorstPack": grid, "SCF.DM.Converge": "false", **motion},
+        spin=given["spin"],
+        cache_states=not given["spin"] and np.prod(given["kpoints"]) * len(atoms) ** 2 < 1e5,
+    )
+
+
+def stamp(given: dict[str, Any], atoms: Atoms) -> str:
+    """Stands for all that decides the labels of these elements, but for the SCF's tolerance."""
+    if "files" in given:
+        return "fdf-" + digest(sorted(map(file_hash, given["files"].values())))[:16]
+    own = calculation({"_atoms": {"numbers": atoms.numbers}, "_dft": given | {"kpoints": [1, 1, 1]}})
+    left_out = ("pseudopotentials", "tolerance_ev", "kpoints")
+    chosen = {key: value for key, value in given.items() if key not in left_out}
+    return "dft-" + digest([chosen, own.potential_hash(Site.model_construct())])[:16]
+
+
+@dataclass(frozen=True)
+class Loaded(Calculation):
+    """A frame that was labelled elsewhere. No engine runs."""
+
+    engine = "loaded"
+    atoms: dict[str, Any]
+    label: dict[str, Any]
+
+    @classmethod
+    def version(cls, site: Site) -> str:
+        """There is only one."""
+        return "1"
+
+    def identity(self) -> dict[str, Any]:
+        """The frame and its label."""
+        return vars(self)
+
+    def estimate(self) -> Estimate:
+        """It takes no time."""
+        return Estimate(0.001, 0.001, 0)
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        """The label, under the names that SIESTA's has."""
+        return self.label

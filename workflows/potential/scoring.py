@@ -1,0 +1,104 @@
+"""The model of a campaign: its potential, with the scores and the card."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from orchestrator.dataset import Dataset, Sample
+from orchestrator.models import Model
+from workflows.potential import checks, rounds, scripts
+from workflows.potential.fitted import Fitted
+from workflows.potential.parameters import PotentialParameters
+
+NAME = "potential"
+_MOST_POINTS = 20_000
+
+
+def _test(
+    data: Dataset, fits: Sequence[dict[str, Any]], numbers: Sequence[int]
+) -> tuple[list[dict[str, float]], dict[str, Any]]:
+    """Each fit's errors on the test frames, and the last one's points for the parity plots."""
+    coefficients, offsets = (np.array([fit[key] for fit in fits]).T for key in ("coefficients", "offsets"))
+    squares, components, energies, forces = np.zeros(len(fits)), 0, [], list[Any]()
+    for sample in data.samples("test"):
+        own, truth = np.array(sample.inputs["_atoms"]["numbers"]), np.ravel(sample.result["forces"])
+        predicted = sample.features["rows"] @ coefficients
+        energy = predicted[0] + offsets[np.searchsorted(numbers, own)].sum(axis=0)
+        energies.append(np.array([sample.result["free_energy_ev"], *energy]) / len(own))
+        squares += ((predicted[1:] - truth[:, None]) ** 2).sum(axis=0)
+        if (components := components + len(truth)) < _MOST_POINTS:
+            forces.append([truth, predicted[1:, -1]])
+    if not energies:
+        return [{} for _ in fits], {}
+    table = np.array(energies)
+    errors = zip(
+        np.sqrt(squares / components), 1e3 * np.sqrt(np.mean((table[:, 1:] - table[:, :1]) ** 2, axis=0)), strict=True
+    )
+    scores = [{"frames": len(table), "force_rmse_ev_per_angstrom": f, "energy_rmse_mev_per_atom": e} for f, e in errors]
+    return scores, {"test_energies": table[:, [0, -1]].T, "test_forces": np.hstack(forces).astype(np.float32)}
+
+
+def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str | None, found: dict[str, Any]) -> str:
+    words = f"{last['frames']} frames from {last['core_hours']:.2g} core-hours"
+    if test := last["test"]:
+        words += f"; {test['force_rmse_ev_per_angstrom']:.3f} eV/Å and {test['energy_rmse_mev_per_atom']:.1f} meV/atom on {test['frames']} test frames"
+    elif last["held_out_error"] is not None:
+        words += (
+            f"; {last['held_out_error']:.3f} eV/Å on held-out training runs, and no test frames{' yet' * (not ended)}"
+        )
+    if ended:
+        target = parameters.target_force_ev_per_angstrom
+        is_short = target and (ended == "budget" or test.get("force_rmse_ev_per_angstrom", 0) > target)
+        words += f"; ended at the {ended}" + (
+            f", and {'the test frames miss' if ended == 'target' else 'short of'} the target of {target:g} eV/Å"
+            if is_short
+            else ""
+        )
+    if (hot := found.get("hot")) and (hot["atoms_lost"] or hot["ran_away"]):
+        words += f"; NOT STABLE at {hot['temperature_k']} K"
+    return words
+
+
+def model(data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], by_round: dict[int, Fitted]) -> Model:
+    """`by_round` has the fit of each round that brought frames."""
+    parameters, fits = plan.parameters, [each.record() for each in by_round.values()]
+    scores, points = _test(data, fits, plan.basis.numbers)
+    curve = []
+    for number, fit, score in zip(by_round, fits, scores, strict=True):
+        hours = (
+            sum(each.core_seconds for each in samples if each.role in rounds.TRAINING and each.round <= number) / 3600
+        )
+        kept = {key: fit[key] for key in ("frames", "training_error", "held_out_error")}
+        curve.append({"core_hours": hours, **kept, "test": score})
+    found = checks.results(
+        [*(each for each in samples if each.role not in ("hot", "nve")), *data.samples("hot", "nve")]
+    )
+    ended, known = rounds.ending(parameters, samples, fits[-1]), fits[-1]["range"]
+    card = {
+        "lammps": scripts.loading(known["elements"]),
+        "form": f"linear ACE with {fits[-1]['functions']} functions, and a ZBL core",
+        "ended": ended,
+        "structures": {each.name: each.atoms.get_chemical_formula() for each in plan.starts},
+        "temperature_k": parameters.temperature_k,
+        "strain": parameters.strain,
+        "range": known,
+        "dft": {"fdf": plan.dft["main"]}
+        if "main" in plan.dft
+        else {**plan.dft, "pseudopotentials": "own" if plan.dft["pseudopotentials"] else "built-in"},
+    }
+    metrics = {"test": scores[-1], "rounds": curve, "checks": found, "ridge_penalty": fits[-1]["penalty"]}
+    return Model(
+        NAME, _summary(parameters, curve[-1], ended, found), metrics, by_round[max(by_round)].arrays() | points, card
+    )
+
+
+def light(sample: Sample) -> Sample:
+    """A training frame without its atoms and forces, so that a list of thousands stays small."""
+    if sample.role != "train":
+        return sample
+    inputs = {key: value for key, value in sample.inputs.items() if key not in ("_atoms", "_label", "_basis")}
+    return replace(sample, inputs=inputs, result={})

@@ -1,0 +1,65 @@
+"""The fit of one round, from frames that pass through once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from analysis.potential import yace
+from analysis.potential.basis import Basis
+from analysis.potential.fitting import PENALTIES, Sums
+from orchestrator.dataset import Dataset, Sample
+from workflows.potential import dynamics, scripts, structures
+from workflows.potential.fitted import Fitted, Range
+
+METHOD = 1
+"""Raise it when the fit changes, so that kept fits are made again."""
+HELD_OUT_EVERY = 5
+CORE = 0.95
+"""The repulsive core sets in at this share of the shortest distance in the frames."""
+
+
+def fitted(data: Dataset, frames: Sequence[Sample], basis: Basis, products: int, seed: int) -> Fitted:
+    """The potential of these training frames."""
+    ids = [each.job_id for each in frames]
+    key = [METHOD, structures.packed_basis(basis), products, seed, ids]
+    return Fitted(data.kept(key, partial(_fit, data, set(ids), basis, products, seed)))
+
+
+def _fit(data: Dataset, ids: set[str], basis: Basis, products: int, seed: int, folder: Path) -> None:
+    """Every fifth run is held out, to choose the penalty and to tell the error. The potential then learns from all."""
+    learnt, held_out = Sums(basis), Sums(basis)
+    shortest, crowding = np.full((len(basis.numbers),) * 2, basis.cutoff), [np.inf, 0.0]
+    for sample in (each for each in data.samples("train") if each.job_id in ids):
+        part = held_out if sample.inputs["run"] % HELD_OUT_EVERY == HELD_OUT_EVERY - 1 else learnt
+        numbers, forces = np.array(sample.inputs["_atoms"]["numbers"]), np.array(sample.result["forces"])
+        part.add(sample.features["rows"], numbers, sample.result["free_energy_ev"], forces)
+        shortest, (least, most) = np.minimum(shortest, sample.features["shortest"]), sample.features["crowding"]
+        crowding = [min(crowding[0], least), max(crowding[1], most)]
+    penalty, error = float(PENALTIES[-2]), None
+    if learnt.frames and held_out.frames:
+        equations = learnt.equations()
+        penalty = equations.best_penalty(held_out)
+        error = held_out.force_error(equations.solve(penalty, products).coefficients)
+    every = learnt + held_out
+    fit, symbols = every.equations().solve(penalty, products), [chemical_symbols[each] for each in basis.numbers]
+    # A pair that has never been bonded would otherwise meet its core at the cutoff.
+    cores = CORE * np.minimum(shortest, 0.7 * basis.cutoff)
+    (folder / scripts.POTENTIAL).write_text(yace.text(basis, symbols, fit.coefficients, fit.offsets, cores))
+    random = np.random.default_rng([seed, len(ids)])
+    for name in scripts.DOUBTS:
+        change = np.zeros_like(fit.coefficients)
+        change[fit.kept] = fit.spread @ random.normal(size=len(fit.kept))
+        (folder / name).write_text(yace.text(basis, symbols, change, np.zeros_like(fit.offsets)))
+    (folder / dynamics.DYNAMICS).write_text(scripts.dynamics(symbols))
+    (folder / dynamics.RELAXATION).write_text(scripts.relaxation(symbols))
+    known = Range(
+        symbols, basis.cutoff, (cores / CORE).round(3).tolist(), crowding, every.compositions().round(9).tolist()
+    )
+    facts = {"frames": every.frames, "held_out_frames": held_out.frames, "functions": len(fit.kept), "penalty": penalty}
+    facts |= {"training_error": every.force_error(fit.coefficients), "held_out_error": error}
+    Fitted(folder).save(known, facts, fit.coefficients, fit.offsets)
