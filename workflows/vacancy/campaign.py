@@ -56,6 +56,11 @@ class VacancyCampaign(Campaign[VacancyParameters]):
                 description += str(alike)
             common |= {"temperature_k": p.temperature_k, "timestep_fs": p.timestep_fs}
             common["stretch"] = stretch
+            if p.strain != dynamics.STRAIN:
+                common["strain"] = p.strain
+            if p.potential != "airebo":
+                common["potential"] = dynamics.FITTED if p.potential == "fitted" else p.potential
+                common["pair_style"] = p.pair_style
             geometry = sheet(sheets.rows, sheets.columns, sheets.outline)
             for index in range(sheets.count):
                 rng = np.random.default_rng([p.seed, zlib.crc32(description.encode()), index])
@@ -100,18 +105,28 @@ class VacancyCampaign(Campaign[VacancyParameters]):
     def methods(self) -> str:
         """For the report."""
         p = self.parameters
-        preparation = (
-            "25 ps of NPT and 10 ps of stretching, with a 1 fs step"
-            if p.protocol == "paper"
-            else f"a short Langevin warm-up {'and stretch' if p.stretch else 'at the strained lattice'}, "
-            f"with a {p.timestep_fs:g} fs step"
-        )
+        forces = {
+            "airebo": "AIREBO (Stuart, Tutein and Harrison, J. Chem. Phys. 112, 6472, 2000)",
+            "fitted": "the linear atomic cluster expansion that ships with hexworks, fitted to SIESTA",
+        }.get(str(p.potential), f"pair_style {p.pair_style} and {Path(p.potential).name}")
+        sets: dict[str, list[str]] = {}
+        for name, sheets in p.sheets.items():
+            stretch = p.stretch if sheets.stretch is None else sheets.stretch
+            preparation = (
+                "25 ps of NPT and 10 ps of stretching, with a 1 fs step"
+                if (sheets.protocol or p.protocol) == "paper"
+                else f"a short Langevin warm-up {'and stretch' if stretch else 'at the strained lattice'}, "
+                f"with a {p.timestep_fs:g} fs step"
+            )
+            if sheets.count:
+                sets.setdefault(f"{sheets.sample_ps or p.sample_ps:g} ps after {preparation}", []).append(name)
+        recorded = "; ".join(f"for {how} ({', '.join(names)})" for how, names in sets.items())
         return (
             "Graphene sheets in a frozen frame were simulated after Zheng et al., Nanomaterials 11, 2341 (2021), in "
-            "LAMMPS (Thompson et al., Comput. Phys. Commun. 271, 108171, 2022) with AIREBO (Stuart, Tutein and "
-            f"Harrison, J. Chem. Phys. 112, 6472, 2000), at {p.temperature_k:g} K and 1% biaxial strain. After "
-            f"{preparation}, z was recorded every 50 fs for {p.sample_ps:g} ps in the NVT ensemble, unless a set says "
-            "otherwise. The paper's method sums spectral energies over cells for logistic regression. Such sums also "
+            f"LAMMPS (Thompson et al., Comput. Phys. Commun. 271, 108171, 2022) with {forces}, at "
+            f"{p.temperature_k:g} K and {100 * p.strain:g}% biaxial strain. z was recorded every 50 fs in the NVT "
+            f"ensemble, {recorded}. Any ingested runs keep their own conditions. "
+            "The paper's method sums spectral energies over cells for logistic regression. Such sums also "
             "count atoms, so it is shown beside a control in which every atom has the same energy. Our detector sees "
             "only a Gaussian-weighted mean of the atoms' variances, which holds no count. A vacancy is found if a "
             "report lies within 1.42 Å of it, matched one to one. Test sheets had no part in training or in any "

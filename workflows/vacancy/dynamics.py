@@ -1,19 +1,25 @@
-"""The two molecular dynamics protocols: the paper's, and a fast one with the same potential."""
+"""The two molecular dynamics protocols: the paper's, and a fast one with the same forces."""
 
 from __future__ import annotations
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from orchestrator.engines.lammps import AIREBO, Lammps, Stage
+import workflows
+from orchestrator.engines.lammps import AIREBO, Lammps, Potential, Stage
 from workflows.vacancy.sheets import Sheet, sheet
 
 FRAME_FS = 50.0
 STRAIN = 0.01
+"""The paper's."""
+FITTED = Path(workflows.__file__).with_name("potential") / "shipped" / "potential.yace"
 RELAXED_SCALE = np.array([0.9988, 0.9976])
-"""What the paper's NPT stage does to the 1.40 Å lattice, to within the 0.2% by which its runs differ."""
+"""What the paper's NPT stage does to the 1.40 Å lattice with AIREBO, to within the 0.2% by which its runs differ."""
+_RELAXATION = ["fix box all box/relax x 0 y 0 couple xy", "minimize 0 0.01 40 80", "unfix box"]
+"""Finds the lattice of any other potential."""
 _WAVE_SPEED = 23.0
 """Of long ripples at 1% strain, in Å per ps."""
 _CLAMPED_PLATE = 1660.0
@@ -40,8 +46,8 @@ def _warm_up(slowest: float, kelvin: float, seed: int) -> Stage:
     return Stage(["mobile nve", f"mobile langevin {kelvin} {kelvin} {damping_ps:.3f} {seed}"], _whole(3 * damping_ps))
 
 
-def _stretch(bath: str, picoseconds: float) -> Stage:
-    rate = STRAIN / picoseconds
+def _stretch(bath: str, strain: float, picoseconds: float) -> Stage:
+    rate = strain / picoseconds
     return Stage([bath, f"all deform 1 x erate {rate} y erate {rate}"], picoseconds)
 
 
@@ -50,8 +56,9 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
     geometry, paper = sheet_of(inputs), inputs["protocol"] == "paper"
     atoms = geometry.atoms(inputs["defect"], inputs["sites"])
     kelvin, seed = inputs["temperature_k"], inputs["seed"]
-    prepare = []
-    if inputs["defect"] == "stone-wales":
+    own, strain = inputs.get("potential"), inputs.get("strain", STRAIN)
+    prepare = list(_RELAXATION if own else ())
+    if inputs["defect"] == "stone-wales" and not own:
         # A bond that is only rotated holds several eV, which would heat its surroundings.
         prepare = [
             "group frame subtract all mobile",
@@ -63,7 +70,7 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
         bath = f"mobile nvt temp {kelvin} {kelvin} 0.1"
         # Unlike nvt, npt takes the temperature of all atoms, and the frozen ones count as 0 K.
         mean = f"$({kelvin}*(count(mobile)-1)/(count(all)-1))"
-        stages = [Stage([f"mobile npt temp {mean} {mean} 0.1 x 0 0 1 y 0 0 1"], 25), _stretch(bath, 10)]
+        stages = [Stage([f"mobile npt temp {mean} {mean} 0.1 x 0 0 1 y 0 0 1"], 25), _stretch(bath, strain, 10)]
     else:
         # With a long step, Verlet's velocities read too cold. Uncorrected, the bath would overheat the sheet.
         target = f"$({kelvin}*(1-({_RMS_FREQUENCY:.0f}*dt)^2/6))"
@@ -71,22 +78,25 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
         if inputs.get("stretch"):
             # Stretching raises the slowest modes' frequency, and their energy with it, for over 30 ps.
             slowest = max(_SLOWEST_FOLLOWED, _CLAMPED_PLATE / geometry.extent.prod())
-            scale, stages = RELAXED_SCALE, [_warm_up(slowest, kelvin, seed), _stretch(bath, _whole(math.pi / slowest))]
+            taut, stages = 1.0, [_warm_up(slowest, kelvin, seed), _stretch(bath, strain, _whole(math.pi / slowest))]
         else:
-            slowest = math.pi * _WAVE_SPEED * math.hypot(*(1 / geometry.extent))
-            scale, stages = RELAXED_SCALE * (1 + STRAIN), [_warm_up(slowest, kelvin, seed)]
-        atoms.positions *= [*scale, 1]
-        atoms.cell.array *= [*scale, 1]
+            slowest = math.pi * _WAVE_SPEED * (strain / STRAIN) ** 0.5 * math.hypot(*(1 / geometry.extent))
+            taut, stages = 1 + strain, [_warm_up(slowest, kelvin, seed)]
+        if own:
+            prepare.append(f"change_box all x scale {taut} y scale {taut} remap")
+        else:
+            atoms.positions *= [*RELAXED_SCALE * taut, 1]
+            atoms.cell.array *= [*RELAXED_SCALE * taut, 1]
     # A flat start has no potential energy, so twice the kinetic energy is the right total.
     prepare.append(f"velocity mobile create {kelvin if paper else 2 * kelvin} {seed} dist gaussian")
     return Lammps(
         atoms,
-        AIREBO,
+        Potential(pair_style=inputs["pair_style"], files=[own]) if own else AIREBO,
         timestep_fs=1.0 if paper else inputs["timestep_fs"],
         stages=[*stages, Stage([bath], inputs["sample_ps"], sample_fs=FRAME_FS)],
         prepare=prepare,
         setup=[] if paper else ["neighbor 0.5 bin", "neigh_modify every 25 delay 0"],
         bond_cutoff=2.0,
         max_temperature_k=10 * kelvin + 2000,
-        physics={"temperature_k": kelvin, "strain": STRAIN, "frame_fs": FRAME_FS},
+        physics={"temperature_k": kelvin, "strain": strain, "frame_fs": FRAME_FS},
     )

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.campaign import MAX_JOBS, Parameters, SetName
-from orchestrator.validation import AnyCase, Strict
-from workflows.vacancy.dynamics import FRAME_FS
+from orchestrator.validation import AnyCase, InputPath, Strict
+from workflows.vacancy.dynamics import FRAME_FS, STRAIN
 from workflows.vacancy.sheets import DefectKind, Outline
 
 
@@ -97,6 +97,12 @@ class VacancyParameters(Parameters):
     """Of the fast protocol; it must divide 50 fs. Above 2, the slow modes run a few percent cold."""
     temperature_k: float = Field(300.0, ge=10, le=1000)
     """The fast protocol keeps the lattice of 300 K, as a clamped sheet would."""
+    strain: float = Field(STRAIN, ge=0.002, le=0.05)
+    """Along both axes, from the potential's own lattice. 0.01 is the paper's 1%."""
+    potential: Annotated[Literal["airebo", "fitted"], AnyCase] | InputPath = Field("airebo", union_mode="left_to_right")
+    """`fitted` is the [shipped potential](potential.md#the-shipped-potential). Or give a file for carbon."""
+    pair_style: str = Field("pace", pattern=r"^[\w/]+( [\w.+-]+)*$")
+    """That of a `potential` file, with its arguments."""
     paper: PaperAnalysis = PaperAnalysis.model_construct()
     """See below."""
     detector: DetectorTraining = DetectorTraining.model_construct()
@@ -106,4 +112,6 @@ class VacancyParameters(Parameters):
     def _within_limit(self) -> Self:
         if (count := sum(each.count for each in self.sheets.values())) > MAX_JOBS:
             raise ValueError(f"sheets: {count:,} in all is more than the limit of {MAX_JOBS:,} jobs")
+        if self.pair_style != "pace" and isinstance(self.potential, str):
+            raise ValueError(f"pair_style is for a `potential` file, and {self.potential} has its own")
         return self

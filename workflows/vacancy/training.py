@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,8 @@ def train(parameters: VacancyParameters, data: Dataset) -> list[Model]:
 
 def _described(parameters: VacancyParameters, role: str) -> dict[str, Any]:
     own = parameters.sheets[role].model_dump(exclude_none=True) if role in parameters.sheets else None
-    return parameters.model_dump(include={"protocol", "stretch", "sample_ps"}) | own if own else {}
+    common = parameters.model_dump(include={"protocol", "stretch", "sample_ps", "temperature_k", "strain"})
+    return common | {"potential": Path(parameters.potential).name} | own if own else {}
 
 
 def detector(parameters: VacancyParameters, sets: Sets) -> Model:
