@@ -8,6 +8,7 @@ FILES = (
     "demo-gap.yaml",
     "demo-potential.yaml",
     "demo-vacancy.yaml",
+    "examples/graphene-airebo.extxyz",
     "examples/graphene-cell.extxyz",
     "examples/graphene.extxyz",
     "examples/in.melt",

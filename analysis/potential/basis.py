@@ -43,7 +43,7 @@ class Basis:
     numbers: tuple[int, ...]
     """The atomic numbers, in rising order."""
     bond: float
-    """The usual distance to the nearest neighbour, in Å."""
+    """The shortest bond, in Å."""
     cutoff: float
     radial: int
     """How many R_n."""
@@ -86,7 +86,7 @@ class Basis:
         wanted = chebyshev.chebvander(x, PAIR_FUNCTIONS - 1) * (1 - lengths[:, None] / self.cutoff) ** 2
         primitives = self.primitives(lengths)[0]
         nearest = np.linalg.lstsq(primitives, wanted, rcond=None)[0]
-        upper = np.linalg.qr(primitives @ nearest / len(lengths) ** 0.5, mode="r")
+        upper = np.linalg.qr(primitives @ nearest / len(lengths) ** 0.5).R
         return np.asarray(nearest @ np.linalg.inv(upper * np.sign(upper.diagonal())[:, None]))
 
     @cached_property
@@ -105,7 +105,7 @@ def degree(shells: tuple[Shell, ...]) -> float:
 def _by_degree(shells: list[Shell]) -> Iterator[tuple[Shell, ...]]:
     """Each choice of two or more shells, once."""
     shells = sorted(shells, key=lambda shell: (degree((shell,)), shell))
-    waiting = [(degree((shells[0],)), (0,))]
+    waiting: list[tuple[float, tuple[int, ...]]] = [(degree((shells[0],)), (0,))]
     while waiting:
         _, chosen = heapq.heappop(waiting)
         if len(chosen) > 1:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from analysis.potential.basis import PAIR_FUNCTIONS, POWER, Array, Basis, Product
 
-CORE_WIDTH, CORE_STRENGTH = 0.3, 4.0
+CORE_WIDTH, CORE_STRENGTH = 0.15, 2.0
 """The core takes over within this share of its radius, and is this many times the screened nuclear repulsion."""
 
 
@@ -49,7 +50,7 @@ def _rounded(values: Sequence[float] | Array) -> list[float]:
     return [float(f"{value:.12g}") for value in values]
 
 
-def _functions(basis: Basis, element: int, coefficients: Array) -> Iterator[dict]:
+def _functions(basis: Basis, element: int, coefficients: Array) -> Iterator[dict[str, Any]]:
     """Functions of the same shells become one, since they share their products."""
     sums: dict[object, dict[Product, float]] = {}
     for other, own in enumerate(coefficients[: basis.pairs].reshape(-1, PAIR_FUNCTIONS)):

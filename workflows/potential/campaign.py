@@ -1,8 +1,9 @@
-"""The loop: LAMMPS explores with the latest potential, SIESTA labels what it is least sure of, and it is fitted again."""
+"""The loop: LAMMPS explores with the latest potential, SIESTA labels what that is least sure of, and Train fits it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
@@ -30,6 +31,7 @@ class PotentialCampaign(Campaign[PotentialParameters]):
     """A linear atomic cluster expansion, from structures alone."""
 
     parameter_type = PotentialParameters
+    inputs_lead = True
 
     @cached_property
     def _plan(self) -> rounds.Rounds:
@@ -37,9 +39,11 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         starts = structures.starts(p.structures or [Path(p.dft.fdf or "")], p.min_atoms)
         return rounds.Rounds(p, starts, structures.basis_for(starts, p.size), labels.settings(p.dft, self.site))
 
-    @cached_property
-    def _loaded(self) -> list[Job]:
-        return list(frames.loaded(self.parameters.frames, self._plan.basis, self._plan.dft))
+    def _state(self, data: Dataset) -> tuple[rounds.Rounds, list[Sample]]:
+        """All rounds keep the first one's stored settings, whatever has become of a file that the user's fdf reads."""
+        samples = [scoring.light(each) for each in data.samples(features=False)]
+        stored = next((each.inputs["_dft"] for each in samples if "files" in each.inputs.get("_dft", ())), None)
+        return replace(self._plan, dft=stored or self._plan.dft), samples
 
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file shows before anything runs."""
@@ -47,12 +51,17 @@ class PotentialCampaign(Campaign[PotentialParameters]):
             raise InputError("this LAMMPS has no ML-PACE package. Set env.lammps.command to a build that has it")
         first = list(self._plan.first())
         for start, job in zip(self._plan.starts, first, strict=False):
-            labels.check(self._plan.dft, start)
+            labels.check(self._plan.dft, start.atoms, f"the structure {start.name}", start.is_repeated)
             (calculation := labels.calculation(job.inputs)).identity()
             calculation.potential_hash(self.site)
-        if not any(job.role == "train" for job in self._loaded) and not self.parameters.budget_core_hours:
+        loaded = list(frames.loaded(self.parameters.frames, self._plan.basis, self._plan.dft))
+        if not any(job.role == "train" for job in loaded) and not self.parameters.budget_core_hours:
             raise InputError("frames: all are test frames, and there is no budget for others")
-        return [*(first if self.parameters.budget_core_hours else ()), *self._loaded]
+        asked = list(frames.to_label(self.parameters.also_label, self._plan.basis, self._plan.dft))
+        hours = sum(labels.calculation(job.inputs).estimate().core_seconds for job in asked) / 3600
+        if hours > self.parameters.budget_core_hours:
+            raise InputError(f"also_label: its {len(asked)} frames take about {hours:.2g} core-hours; raise the budget")
+        return [*(first if self.parameters.budget_core_hours else ()), *asked, *loaded]
 
     @staticmethod
     def calculation(inputs: dict[str, Any]) -> Calculation:
@@ -84,27 +93,27 @@ class PotentialCampaign(Campaign[PotentialParameters]):
 
     def train(self, data: Dataset) -> list[Model]:
         """The potential of all frames so far, with the errors of each round's."""
-        samples = [scoring.light(each) for each in data.samples(features=False)]
-        expected = len({str(job.inputs["_atoms"]) for job in self._loaded if job.role == "spot_check"})
-        frames.refuse_other_settings(data.samples("spot_check"), expected)
+        plan, samples = self._state(data)
+        frames.refuse_other_settings(samples)
         if not (numbers := sorted({each.round for each in samples if each.role == "train"})):
             raise WorkError("SIESTA has labelled no frame; `hexworks status` gives the causes")
-        return [scoring.model(data, self._plan, samples, {each: self._fitted(data, samples, each) for each in numbers})]
+        return [scoring.model(data, plan, samples, {each: self._fitted(data, samples, each) for each in numbers})]
 
     def next_jobs(self, data: Dataset, models: list[Model]) -> Iterable[Job]:
         """More exploring, until the target or the budget is reached. Then the potential is tried, once."""
-        samples = [scoring.light(each) for each in data.samples(features=False)]
+        plan, samples = self._state(data)
         if max(each.round for each in samples if each.role == "train") < data.round:
             return ()
         folder = self._fitted(data, samples, data.round).folder
-        return self._plan.trying(folder) if models[0].card["ended"] else self._plan.exploring(samples, folder)
+        return plan.trying(folder) if models[0].card["ended"] else plan.exploring(samples, folder)
 
     def later_jobs(self) -> Iterator[Job]:
         """Frames like the first ones until the budget is spent, and as many again as the checks cost."""
         p, first = self.parameters, list(self._plan.first())
         costs = [self.calculation(job.inputs).estimate().core_seconds for job in first]
         checking = 3 * p.checks.hot_runs + (8 * len(self._plan.starts) + 8 if p.checks.relax else 0)
-        left = max(3600 * p.budget_core_hours - sum(costs), p.test_frames * np.mean(costs)) + checking * np.mean(costs)
+        spent = sum(self.calculation(job.inputs).estimate().core_seconds for job in self.jobs())
+        left = max(3600 * p.budget_core_hours - spent, p.test_frames * np.mean(costs)) + checking * np.mean(costs)
         for job, cost in cycle(zip(first, costs, strict=True)):
             if (left := left - cost) < 0:
                 return
@@ -114,7 +123,7 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         """The potential's file, the lines that load it, and the frames."""
         fitted.unpack(models[0], folder, (scripts.POTENTIAL,))
         (folder / "potential.lmp").write_text("\n".join([*models[0].card["lammps"], ""]))
-        frames.write(folder / "frames.extxyz", data.samples("train", "test", features=False), self._plan.dft)
+        frames.write(folder / "frames.extxyz", data.samples("train", "test", features=False), self._state(data)[0].dft)
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
         """See figures.all_figures."""
@@ -141,10 +150,10 @@ class PotentialCampaign(Campaign[PotentialParameters]):
             "forward selection and fitted by ridge regression to free energies and forces from SIESTA (Soler et al., "
             f"J. Phys.: Condens. Matter 14, 2745, 2002), with {settings}. The first frames were displaced at random. "
             "Later ones were those whose forces varied most over the fit's posterior, in LAMMPS runs with the latest "
-            f"potential (Lysogorskiy et al., npj Comput. Mater. 7, 97, 2021) at {low:g} to {rounds.HOT * high:.0f} K and "
-            f"strains of {p.strain[0]:.1%} to {p.strain[1]:.1%}. Test frames ended separate runs at {low:g} to {high:g} K, "
-            "and had no part in fitting or in any choice. Jobs ran under FireWorks (Jain et al., Concurrency Computat. "
-            "27, 5037, 2015) and custodian, through hexworks."
+            f"potential (Lysogorskiy et al., npj Comput. Mater. 7, 97, 2021) at {low:g} to {rounds.HOT * high:.0f} K "
+            f"and strains of {p.strain[0]:.1%} to {p.strain[1]:.1%}. Test frames ended separate runs at {low:g} to "
+            f"{high:g} K, and had no part in fitting or in any choice. Jobs ran under FireWorks (Jain et al., "
+            "Concurrency Computat. 27, 5037, 2015) and custodian, through hexworks."
         )
 
     def structure(self, inputs: dict[str, Any], result: dict[str, Any]) -> Atoms:

@@ -104,7 +104,7 @@ def lines(found: dict[str, Any]) -> list[tuple[str, str]]:
         if name not in found.get("formation_energies_ev", {}):
             said.append((f"Relaxed energy of {name}", f"{error:+.3f} eV from SIESTA's"))
     if hot := found.get("hot"):
-        outcome = f"{hot['atoms_lost']} atoms lost; {hot['ran_away']} ran away; {hot['left_what_is_known']} left what is known"
+        outcome = "{atoms_lost} atoms lost; {ran_away} ran away; {left_what_is_known} left what is known".format(**hot)
         said.append((f"{hot['runs']} runs of {hot['shortest_ps']:.3g} ps at {hot['temperature_k']} K", outcome))
     if "drift_mev_per_atom_ps" in (nve := found.get("nve", {})):
         outcome = (
@@ -112,6 +112,7 @@ def lines(found: dict[str, Any]) -> list[tuple[str, str]]:
         )
         said.append((f"{nve['duration_ps']:.3g} ps at constant energy", outcome))
     if moved := found.get("labels"):
-        outcome = f"forces move by {moved['force_ev_per_angstrom']:.3f} eV/Å, the energy by {moved['energy_mev_per_atom']:.2f} meV/atom"
+        force, energy = moved["force_ev_per_angstrom"], moved["energy_mev_per_atom"]
+        outcome = f"the forces move by {force:.3f} eV/Å, and the energy by {energy:.2f} meV/atom"
         said.append(("A test frame at twice the mesh cutoff", outcome))
     return said

@@ -17,7 +17,7 @@ def predict(
     model: ModelChoice = None,
     as_json: Json = False,
 ) -> None:
-    """Energies and forces from LAMMPS with a fitted potential. What is refused is reported, and the rest is answered."""
+    """Energies and forces from LAMMPS and a fitted potential. What is refused is reported, and the rest answered."""
     from workflows.potential import evaluation, structures
     from workflows.potential.fitted import Range
 

@@ -19,6 +19,7 @@ from workflows.potential.structures import unpacked
 DYNAMICS, RELAXATION = "in.dynamics", "in.relaxation"
 KNOWN = 8.0
 """A run stops where the doubt about some force is this many times the typical error of a training force."""
+FAR = 4 * KNOWN
 EXPLORING_STEPS, SAMPLE_STEPS = 800, 40
 FRAMES_PER_RUN = 2
 
@@ -73,9 +74,14 @@ def frames(run: Run) -> list[Atoms]:
     return found
 
 
-def most_informative(samples: Samples) -> list[int]:
-    """The best frame of each part of a run. The last counts only if it is not far beyond what is known."""
-    usable = np.flatnonzero(samples.worst < 4 * KNOWN)
-    if not len(usable):
-        return [0]
-    return [int(part[samples.total[part].argmax()]) for part in np.array_split(usable, FRAMES_PER_RUN) if len(part)]
+def most_informative(run: Run) -> list[tuple[float, Atoms]]:
+    """The best frame of each part of a run, with its total doubt. A frame far beyond what is known does not count."""
+    samples, found = Samples.of(run), frames(run)
+    if len(usable := np.flatnonzero(samples.worst < FAR)):
+        parts = [part for part in np.array_split(usable, FRAMES_PER_RUN) if len(part)]
+        return [(samples.total[part].max(), found[part[samples.total[part].argmax()]]) for part in parts]
+    # The run fell apart at once. A short way in that direction is safe to label, and teaches why.
+    atoms = unpacked(run.inputs["_atoms"])
+    way = found[0].positions - atoms.positions
+    atoms.positions += way * min(1, 0.15 * run.inputs["_basis"]["bond"] / np.linalg.norm(way, axis=1).max())
+    return [(FAR**2, atoms)]

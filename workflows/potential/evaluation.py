@@ -37,8 +37,8 @@ class Answer:
         if (worst := self.doubts.max()) <= KNOWN:
             return None
         return (
-            f"the surroundings of atom {self.doubts.argmax() + 1} are far outside what the potential knows (its doubt is "
-            f"{worst:.0f}, and the limit {KNOWN:g}). Add such structures to a potential campaign"
+            f"the surroundings of atom {self.doubts.argmax() + 1} are far outside what the potential knows (its "
+            f"doubt is {worst:.0f}, and the limit {KNOWN:g}). Add such structures to a potential campaign"
         )
 
 

@@ -24,7 +24,7 @@ def surroundings(atoms: Atoms, numbers: list[int], cutoff: float) -> tuple[NDArr
     pairs, kinds = neighbours(atoms, cutoff), np.searchsorted(numbers, atoms.numbers)
     lengths, shortest = np.linalg.norm(pairs.vectors, axis=1), np.full((len(numbers),) * 2, cutoff)
     np.minimum.at(shortest, (kinds[pairs.first], kinds[pairs.second]), lengths)
-    return shortest, np.bincount(pairs.first, (1 - lengths / cutoff) ** 2, len(atoms))
+    return shortest, np.bincount(pairs.first, (1 - lengths / cutoff) ** 2, len(atoms)).astype(float)
 
 
 @dataclass(frozen=True)

@@ -18,48 +18,69 @@ from workflows.potential import labels, structures
 
 STAMP = "hexworks_settings"
 SAME_FORCES_EV_PER_ANGSTROM, SAME_ENERGY_EV_PER_ATOM = 0.03, 0.001
-_IN_A_RUN, _SPOT_CHECKS = 4, 3
-"""Neighbours in a file may be close in time, so they are held out together. Of each file, so many are labelled again."""
+_IN_A_RUN = 4
+"""Neighbours in a file may be close in time, so they are held out together."""
+_SPOT_CHECKS = 3
 
 
 def _label(given: Atoms, source: str) -> tuple[float, np.ndarray]:
     known = given.calc.results if given.calc else {}
     energy, forces = known.get("free_energy", known.get("energy")), known.get("forces")
     if energy is None or forces is None or not np.isfinite([energy, *np.ravel(forces)]).all():
-        raise InputError(f"{source}: a frame needs an `energy` in eV and `forces` in eV/Å, as ASE writes them")
+        raise InputError(
+            f"{source}: a frame needs an `energy` in eV and `forces` in eV/Å, as ASE writes them. "
+            "Without them, it belongs in `also_label`"
+        )
     return float(energy), forces
 
 
-def loaded(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
-    """A job for each frame. Frames that do not bear our settings' stamp are spot-checked by SIESTA."""
-    unstamped: dict[Path, list[dict[str, Any]]] = {}
-    stamps: dict[frozenset[int], str] = {}
+def _brought(
+    paths: Sequence[Path], basis: Basis
+) -> Iterator[tuple[Path, str, Atoms, Atoms, np.ndarray, dict[str, Any]]]:
+    """Each frame's file, its name for messages, its atoms as given and in their box, the rotation, and a job's inputs."""
     for count, (path, source, given) in enumerate(structures.read(paths)):
-        (energy, forces), (atoms, rotation) = _label(given, source), structures.in_box(given, source)
-        if not (elements := frozenset(atoms.numbers.tolist())) <= set(basis.numbers):
+        atoms, rotation = structures.in_box(given, source)
+        if not set(atoms.numbers) <= set(basis.numbers):
             raise InputError(f"{source}: it has an element that none of `structures` has")
         structures.check_size(basis, atoms, source)
-        if elements not in stamps:
-            stamps[elements] = labels.stamp(dft, atoms)
-        if given.info.get(STAMP, stamps[elements]) != stamps[elements]:
-            raise InputError(f"{source}: it was labelled with other `dft` settings or pseudopotentials than these")
         inputs = {
             "structure": str(given.info.get("structure", path.stem)),
             "run": int(given.info["run"]) if STAMP in given.info and "run" in given.info else count // _IN_A_RUN,
             "file": path.name,
             "_atoms": structures.packed(atoms),
             "_basis": structures.packed_basis(basis),
-            "_label": {"free_energy_ev": energy, "forces": (forces @ rotation.T).round(8).tolist()},
         }
+        yield path, source, given, atoms, rotation, inputs
+
+
+def to_label(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
+    """A SIESTA job for each frame."""
+    for _, source, _, atoms, _, inputs in _brought(paths, basis):
+        labels.check(dft, atoms, source)
+        yield Job(inputs | {"_dft": labels.for_cell(dft, atoms)})
+
+
+def loaded(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
+    """A job for each frame. Frames that do not bear our settings' stamp are spot-checked by SIESTA."""
+    unstamped: dict[Path, list[dict[str, Any]]] = {}
+    stamps: dict[frozenset[int], str] = {}
+    for path, source, given, atoms, rotation, inputs in _brought(paths, basis):
+        energy, forces = _label(given, source)
+        if (elements := frozenset(atoms.numbers.tolist())) not in stamps:
+            stamps[elements] = labels.stamp(dft, atoms)
+        if given.info.get(STAMP, stamps[elements]) != stamps[elements]:
+            raise InputError(f"{source}: it was labelled with other `dft` settings or pseudopotentials than these")
+        inputs["_label"] = {"free_energy_ev": energy, "forces": (forces @ rotation.T).round(8).tolist()}
         if STAMP not in given.info:
             unstamped.setdefault(path, []).append(inputs)
+            inputs["_unstamped"] = len(unstamped)
         yield Job(inputs, "test" if str(given.info.get("role")).lower().startswith("test") else "train")
     for own in unstamped.values():
         for index in np.unique(np.linspace(0, len(own) - 1, _SPOT_CHECKS).astype(int)).tolist():
             frame = own[index]
             settings = labels.for_cell(dft, structures.unpacked(frame["_atoms"]))
             inputs = {"file": frame["file"], "test": True, "_atoms": frame["_atoms"], "_dft": settings}
-            yield Job(inputs | {"_claimed": frame["_label"]}, "spot_check")
+            yield Job(inputs | {"_claimed": frame["_label"], "_confirms": frame["_unstamped"]}, "spot_check")
 
 
 def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[float, float]:
@@ -68,19 +89,20 @@ def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[float, fl
     return float(np.sqrt(np.mean(forces**2))), abs(ours["free_energy_ev"] - theirs["free_energy_ev"]) / len(forces)
 
 
-def refuse_other_settings(spot_checks: Iterable[Sample], expected: int) -> None:
-    """Raises WorkError unless SIESTA has confirmed each label that it was asked about."""
-    checked = list(spot_checks)
-    for sample in checked:
+def refuse_other_settings(samples: Sequence[Sample]) -> None:
+    """Raises WorkError unless SIESTA has confirmed the labels of each file without a stamp."""
+    unconfirmed = {each.inputs["_unstamped"]: each.inputs["file"] for each in samples if "_unstamped" in each.inputs}
+    for sample in (each for each in samples if each.role == "spot_check"):
         force, energy = differences(sample.result, sample.inputs["_claimed"])
         if force > SAME_FORCES_EV_PER_ANGSTROM or energy > SAME_ENERGY_EV_PER_ATOM:
             raise WorkError(
-                f"frames: {sample.inputs['file']} was not labelled with this campaign's settings. With them, one of its "
-                f"frames has forces that differ by {force:.3f} eV/Å, and an energy by {1e3 * energy:.1f} meV/atom. "
+                f"frames: {sample.inputs['file']} was not labelled with this campaign's settings. With them, a frame's "
+                f"forces differ by {force:.3f} eV/Å, and its energy by {1e3 * energy:.1f} meV/atom. "
                 "Make `dft` what the file was labelled with, or leave the file out"
             )
-    if len(checked) < expected:
-        raise WorkError("frames: SIESTA failed on a frame that was to confirm their settings; see `hexworks status`")
+        unconfirmed.pop(sample.inputs["_confirms"], None)
+    for name in unconfirmed.values():
+        raise WorkError(f"frames: SIESTA has confirmed no label of {name}. Its jobs failed, or another file repeats it")
 
 
 def labelled(inputs: dict[str, Any], result: dict[str, Any]) -> Atoms:

@@ -16,7 +16,7 @@ from orchestrator.host.files import digest, file_hash
 from orchestrator.host.site import Site
 from workflows import PSEUDOPOTENTIALS
 from workflows.potential.parameters import Dft
-from workflows.potential.structures import Start, unpacked
+from workflows.potential.structures import unpacked
 
 TEST_TOLERANCE_EV, TIGHT_TOLERANCE_EV = 0.03, 0.003
 RELAXED_EV_PER_ANGSTROM = 0.04
@@ -39,19 +39,19 @@ def for_cell(given: dict[str, Any], atoms: Atoms) -> dict[str, Any]:
     return given | {"kpoints": np.where(periodic_axes(atoms), counts, 1).astype(int).tolist()}
 
 
-def check(given: dict[str, Any], start: Start) -> None:
+def check(given: dict[str, Any], atoms: Atoms, source: str, is_repeated: bool = False) -> None:
     """Raises InputError if the structure cannot be labelled with these settings."""
     if "files" not in given:
-        if start.atoms.has("initial_magmoms") and not given["spin"]:
-            raise InputError(f"structures: {start.name} has magnetic moments; set `dft.spin`, or remove them")
+        if atoms.has("initial_magmoms") and not given["spin"]:
+            raise InputError(f"{source} has magnetic moments; set `dft.spin`, or remove them")
         return
     deck = SiestaInput(given["main"], given["files"], {}).deck
     if deck.number("NetCharge"):
         raise InputError(f"{given['main']}: it has a NetCharge, and the potential has no charges")
-    if start.is_repeated and max(physics.kgrid(deck) or [1]) > 1:
+    if is_repeated and max(physics.kgrid(deck) or [1]) > 1:
         raise InputError(
-            f"{given['main']}: its k-grid is for the cell as given, but {start.name} would be repeated to "
-            f"{len(start.atoms)} atoms. Use kgrid.Cutoff, or give a supercell and its grid, or lower `min_atoms`"
+            f"{given['main']}: its k-grid is for the cell as given, but {source} would be repeated to "
+            f"{len(atoms)} atoms. Use kgrid.Cutoff, or give a supercell and its grid, or lower `min_atoms`"
         )
 
 

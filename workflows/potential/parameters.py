@@ -45,7 +45,7 @@ class Dft(Strict):
     electronic_temperature_k: float = Field(1000.0, gt=0, le=20_000)
     """Of the Fermi smearing. The potential learns the free energy."""
     kpoint_length: float = Field(18.0, ge=0, le=200)
-    """The Monkhorst-Pack grid stands for a cell of at least this many Å in each periodic direction. Metals need more."""
+    """The Monkhorst-Pack grid stands for a cell of at least this many Å in each direction. Metals need more."""
     tolerance_ev: float = Field(0.2, gt=0, le=1)
     """The largest change of a Hamiltonian element at which a training frame's SCF stops. Test frames go on to 0.03."""
     spin: bool = False
@@ -67,7 +67,7 @@ class Checks(Strict):
     labels: bool = True
     """Label one test frame again, with twice the mesh cutoff and a tight SCF. Not with `dft.fdf`."""
     hot_runs: int = Field(10, ge=0, le=1000)
-    """Runs at 4/3 of the highest temperature, in which no atom should come off. One more tries the conservation of energy."""
+    """Runs at 4/3 of the highest temperature, which should lose no atom. One more runs at constant energy."""
     hot_ps: float = Field(10.0, gt=0, le=1000)
     """How long each of those is."""
 
@@ -91,6 +91,9 @@ class PotentialParameters(Parameters):
     """Frames from runs of their own, labelled once the potential is final."""
     frames: Paths = Field(default_factory=list, max_length=100)
     """Files or folders of frames with energies and forces, made elsewhere with the same settings."""
+    also_label: Paths = Field(default_factory=list, max_length=100)
+    """Files or folders of frames for SIESTA to label in the first round, within the budget: what the potential should
+    know, though its own dynamics do not lead there."""
     size: Annotated[Literal["accurate", "fast"], AnyCase] = "accurate"
     """`fast` runs about three times as fast, with larger errors."""
     dft: Dft = Dft.model_construct()

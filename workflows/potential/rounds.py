@@ -19,7 +19,7 @@ from workflows.potential import dynamics, labels, structures
 from workflows.potential.parameters import PotentialParameters
 from workflows.potential.structures import Start
 
-FIRST_FRAMES, FEWEST_RUNS, GROWTH = 10, 5, 0.6
+FIRST_FRAMES, FEWEST_RUNS, GROWTH = 10, 5, 0.8
 HOT = 4 / 3
 """Exploring goes this far above the highest temperature, so that the edge of the range lies within what is known."""
 TEST_COST = 2.0
@@ -66,7 +66,7 @@ class Rounds:
     dft: dict[str, Any]
 
     def _conditions(self, role: str, run: int, weights: Sequence[float] = ()) -> tuple[Atoms, float, dict[str, Any]]:
-        """A strained structure, a number from 0 to 1 for the temperature, and the inputs. Any few runs spread evenly."""
+        """A strained structure, a share of the range of temperatures, and the inputs. Any few runs spread evenly."""
         which, heat, *stretch = (0.5 + (run + 1009 * self.parameters.seed + 337 * _PHASES[role]) * _STEPS) % 1
         index = np.searchsorted(np.cumsum(weights), which * sum(weights)) if len(weights) else run % len(self.starts)
         start, (low, high) = self.starts[index], self.parameters.strain
@@ -93,26 +93,23 @@ class Rounds:
     def _run(self, role: str, run: int, folder: Path, weights: Sequence[float] = ()) -> Job:
         atoms, heat, inputs = self._conditions(role, run, weights)
         steps, every, limit = dynamics.EXPLORING_STEPS, dynamics.SAMPLE_STEPS, dynamics.KNOWN
-        # Hot frames teach more, so they come more often.
-        kelvin = self._kelvin(heat**0.5, HOT) if role == "explore" else self._kelvin(heat)
+        kelvin = self._kelvin(heat, HOT if role == "explore" else 1)
         if role == "test_run":
-            every, limit = steps // 2, 4 * limit
+            every, limit = steps // 2, dynamics.FAR
         elif role != "explore":
-            kelvin, steps = (
-                self._kelvin(1, HOT if role == "hot" else 1),
-                self.parameters.checks.hot_ps / dynamics.timestep_ps(atoms),
-            )
+            kelvin = self._kelvin(1, HOT if role == "hot" else 1)
+            steps = round(self.parameters.checks.hot_ps / dynamics.timestep_ps(atoms))
             every, limit = max(1, round(steps / 50)), 100 * limit
         seed = 1 + (run * len(_PHASES) + _PHASES[role] + 104_729 * self.parameters.seed) % 899_999_999
-        values = dynamics.values(atoms, kelvin, seed, round(steps), every, limit, bath=role != "nve")
+        values = dynamics.values(atoms, kelvin, seed, steps, every, limit, bath=role != "nve")
         inputs |= {"temperature_k": kelvin, "_atoms": structures.packed(atoms), "_values": values}
         return Job(inputs | {"_files": dynamics.files(folder, dynamics.DYNAMICS)}, role)
 
     def exploring(self, samples: Sequence[Sample], folder: Path) -> Iterator[Job]:
-        """More frames in proportion to those there are, and most of the structures that were last most in doubt."""
-        frames = [each for each in samples if each.role == "train"]
+        """More frames in proportion to those found so far, and most of the structures that were last most in doubt."""
+        frames = [each for each in samples if each.role == "train" and "doubt" in each.inputs]
         count = max(FEWEST_RUNS, len(self.starts), round(GROWTH * len(frames) / dynamics.FRAMES_PER_RUN))
-        latest = [each.inputs for each in frames if each.round == frames[-1].round and "doubt" in each.inputs]
+        latest = [each.inputs for each in frames if each.round == frames[-1].round]
         doubts = [[each["doubt"] for each in latest if each["structure"] == start.name] for start in self.starts]
         weights = [float(np.median(own or [each["doubt"] for each in latest] or [1])) ** 0.5 for own in doubts]
         first = 1 + max(each.inputs["run"] for each in samples if each.role in ("train", "explore"))
@@ -151,9 +148,8 @@ def following(run: Run) -> Iterator[Job]:
     """The SIESTA jobs that a LAMMPS run leads to."""
     shared = {key: value for key, value in run.inputs.items() if key not in ("_files", "_values", "_twice")}
     if run.role == "explore":
-        samples, frames = dynamics.Samples.of(run), dynamics.frames(run)
-        for index in dynamics.most_informative(samples):
-            yield Job(shared | {"doubt": samples.total[index], "_atoms": structures.packed(frames[index])})
+        for doubt, atoms in dynamics.most_informative(run):
+            yield Job(shared | {"doubt": doubt, "_atoms": structures.packed(atoms)})
     elif run.role == "test_run":
         shared |= {"test": True, "_atoms": structures.packed(dynamics.frames(run)[-1])}
         yield Job(shared, "test")

@@ -43,24 +43,23 @@ def _test(
 
 
 def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str | None, found: dict[str, Any]) -> str:
-    words = f"{last['frames']} frames from {last['core_hours']:.2g} core-hours"
-    if test := last["test"]:
-        words += f"; {test['force_rmse_ev_per_angstrom']:.3f} eV/Å and {test['energy_rmse_mev_per_atom']:.1f} meV/atom on {test['frames']} test frames"
+    parts, test = [f"{last['frames']} frames from {last['core_hours']:.2g} core-hours"], last["test"]
+    if test:
+        errors = f"{test['force_rmse_ev_per_angstrom']:.3f} eV/Å and {test['energy_rmse_mev_per_atom']:.1f} meV/atom"
+        parts.append(f"{errors} on {test['frames']} test frames")
     elif last["held_out_error"] is not None:
-        words += (
-            f"; {last['held_out_error']:.3f} eV/Å on held-out training runs, and no test frames{' yet' * (not ended)}"
+        parts.append(f"{last['held_out_error']:.3f} eV/Å on held-out training runs, and no test frames")
+    target = parameters.target_force_ev_per_angstrom
+    if ended == "budget":
+        parts.append(
+            f"ended at the budget, short of the target of {target:g} eV/Å" if target else "ended at the budget"
         )
-    if ended:
-        target = parameters.target_force_ev_per_angstrom
-        is_short = target and (ended == "budget" or test.get("force_rmse_ev_per_angstrom", 0) > target)
-        words += f"; ended at the {ended}" + (
-            f", and {'the test frames miss' if ended == 'target' else 'short of'} the target of {target:g} eV/Å"
-            if is_short
-            else ""
-        )
+    elif ended:
+        is_missed = test.get("force_rmse_ev_per_angstrom", 0) > target
+        parts.append(f"ended at the target of {target:g} eV/Å" + (", which the test frames miss" if is_missed else ""))
     if (hot := found.get("hot")) and (hot["atoms_lost"] or hot["ran_away"]):
-        words += f"; NOT STABLE at {hot['temperature_k']} K"
-    return words
+        parts.append(f"NOT STABLE at {hot['temperature_k']} K")
+    return "; ".join(parts)
 
 
 def model(data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], by_round: dict[int, Fitted]) -> Model:

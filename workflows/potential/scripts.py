@@ -31,7 +31,8 @@ def dynamics(symbols: Sequence[str]) -> str:
         "timestep ${timestep}",
         # Half of the kinetic energy goes into the bonds at once.
         "velocity all create $(2*v_kelvin) ${seed} dist gaussian mom yes",
-        "fix move all nve",
+        # No sound run comes near the limit. One that blows up keeps its atoms until it is next looked at.
+        "fix move all nve/limit 0.3",
         # Unlike `fix langevin`, this bath adds no forces, which would count as doubt.
         "fix bath all temp/csld ${kelvin} ${kelvin} ${damping} ${seed}",
         "variable sample loop ${samples}",

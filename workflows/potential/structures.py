@@ -35,7 +35,7 @@ class Size:
     products: int
 
 
-SIZES = {"accurate": Size(1.02, 6, 4, 1600, 3000), "fast": Size(0.8, 4, 3, 500, 650)}
+SIZES = {"accurate": Size(1.02, 6, 4, 2000, 3500), "fast": Size(0.8, 4, 3, 500, 650)}
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def basis_for(structures: Sequence[Start], size: str) -> Basis:
     numbers, chosen = sorted({int(n) for each in structures for n in each.atoms.numbers}), SIZES[size]
     if len(numbers) > MAX_ELEMENTS:
         raise InputError(f"structures: they have {len(numbers)} elements, and the limit is {MAX_ELEMENTS}")
-    nearest, twentieth = list[float](), list[float]()
+    bond, typical = 9.0, []
     for each in structures:
         try:
             pairs = neighbours(each.atoms, 6.0)
@@ -133,10 +133,10 @@ def basis_for(structures: Sequence[Start], size: str) -> Basis:
         if not len(lengths) or not 0.6 < lengths.min() < 5.5:
             raise InputError(f"structures: {each.name} has atoms on top of each other, or no bond; are lengths in Å?")
         shells = np.array([np.sort([*lengths[pairs.first == atom], *[9] * 20])[[0, 19]] for atom in set(pairs.first)])
-        nearest.append(float(np.quantile(shells[:, 0], 0.1)))
-        twentieth.append(float(np.median(shells[:, 1])))
-    bond = float(np.median(nearest))
-    cutoff = chosen.reach * np.clip(twentieth[0], 4, max(4.4, 2.2 * bond))
+        bond = min(bond, float(lengths.min()))
+        typical.append(np.median(shells, axis=0))
+    nearest, twentieth = typical[0]
+    cutoff = chosen.reach * np.clip(twentieth, 4, max(4.4, 2.2 * nearest))
     functions = int(chosen.functions / len(numbers) ** 0.5)
     basis = Basis(tuple(numbers), round(bond, 2), round(float(cutoff), 2), chosen.radial, chosen.angular, functions)
     for each in structures:

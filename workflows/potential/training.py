@@ -60,6 +60,11 @@ def _fit(data: Dataset, ids: set[str], basis: Basis, products: int, seed: int, f
     known = Range(
         symbols, basis.cutoff, (cores / CORE).round(3).tolist(), crowding, every.compositions().round(9).tolist()
     )
-    facts = {"frames": every.frames, "held_out_frames": held_out.frames, "functions": len(fit.kept), "penalty": penalty}
+    facts: dict[str, object] = {
+        "frames": every.frames,
+        "held_out_frames": held_out.frames,
+        "functions": len(fit.kept),
+        "penalty": penalty,
+    }
     facts |= {"training_error": every.force_error(fit.coefficients), "held_out_error": error}
     Fitted(folder).save(known, facts, fit.coefficients, fit.offsets)

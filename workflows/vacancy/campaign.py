@@ -43,7 +43,8 @@ class VacancyCampaign(Campaign[VacancyParameters]):
         p = self.parameters
         described = Counter[str]()
         for name, sheets in p.sheets.items():
-            common = {"protocol": sheets.protocol or p.protocol, "sample_ps": sheets.sample_ps or p.sample_ps}
+            common: dict[str, Any] = {"protocol": sheets.protocol or p.protocol}
+            common["sample_ps"] = sheets.sample_ps or p.sample_ps
             common |= sheets.model_dump(include={"rows", "columns", "outline", "defect"})
             description = repr(
                 [sorted(common.items()), sheets.min_defects, sheets.max_defects, name.startswith("test")]

@@ -87,5 +87,6 @@ class SiestaCalculation(ExternalCalculation):
             atoms.arrays.pop("momenta", None)
             atoms.cell, atoms.positions, atoms.pbc = last["cell"], last["positions"], first.pbc | last["pbc"]
         names = {"energy": "energy_ev", "forces": "forces", "stress": "stress", "magmom": "moment_bohr"}
+        names["free_energy"] = "free_energy_ev"
         atoms.calc = SinglePointCalculator(atoms, **{name: result.get(key) for name, key in names.items()})
         return atoms
