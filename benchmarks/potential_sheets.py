@@ -1,0 +1,28 @@
+"""The shipped detector, which learnt from AIREBO, on sheets that ran with the shipped potential."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from analysis.vibration.detector import Detector
+from analysis.vibration.learning import Findings
+from benchmarks.common import hexworks, sets, workspace
+from orchestrator.api import open_campaign
+from orchestrator.models import Model
+from workflows.vacancy import SHIPPED, training
+
+
+def run(quick: bool) -> None:
+    """The campaign trains nothing, so its one set can have any name."""
+    sheets = "{train: {count: %d, rows: %d, columns: %d, min_defects: 5}}" % ((1, 38, 19) if quick else (6, 50, 25))  # noqa: UP031
+    detector, random = Detector.from_arrays(Model.load(SHIPPED / "detector.npz").arrays), np.random.default_rng(0)
+    with workspace() as (place, _):
+        options = sets(potential="fitted", sheets=sheets, detector="{maps: 0}", paper="{meshes: []}")
+        hexworks(place.root, "run", "workflows/vacancy.yaml", *options)
+        samples = list(open_campaign("vacancy", place.root).samples())
+    found = [training.sheet_data(each) for each in samples]
+    print(f"{len(found)} sheets, {sum(len(each.vacancies) for each in found)} vacancies,", end=" ")
+    print(f"mean variance of z {np.mean([each.features['mean_variance'] for each in samples]):.4f} Å²")
+    for name, probe in training.PROBES.items():
+        findings = Findings(detector.candidates, [probe.measure(each, random) for each in found])
+        print(name, findings.scores(detector.threshold))
