@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
+_ROLE_COLOURS = {
+    "train": ("#0072b2", "#56b4e9", "#009e73", "#332288", "#44aa99", "#117733", "#6f8fe8"),
+    "test": ("#d55e00", "#e69f00", "#cc79a7", "#882255", "#b8a000", "#e8384f", "#8c510a"),
+}
 _ATOM_STYLES = {1: ("#b9c0c9", 0.35), 5: ("#e8799b", 1.0), 6: ("#39414d", 1.0), 7: ("#4f9fe0", 1.0)}
 
 
@@ -47,12 +52,25 @@ def draw_atoms(axes: Axes, numbers: NDArray[np.integer], positions: NDArray[np.f
     label(axes, title)
 
 
-def parity(axes: Axes, sets: Mapping[str, tuple[ArrayLike, ArrayLike]], title: str, quantity: str) -> None:
-    """Predicted against computed values, for each set."""
+def colour(role: str) -> str:
+    """A set's colour in every figure: training sets are cool, test sets warm, and all others grey."""
+    for start, (own, *further) in _ROLE_COLOURS.items():
+        if role.startswith(start):
+            return own if role == start else further[zlib.crc32(role.encode()) % len(further)]
+    return "#7a828e"
+
+
+def parity(axes: Sequence[Axes], sets: Mapping[str, tuple[ArrayLike, ArrayLike]], title: str, quantity: str) -> None:
+    """In two panels, for each set: predicted against computed values, and the residuals."""
     for name, (truth, predicted) in sets.items():
-        axes.scatter(truth, predicted, s=10, alpha=0.75, linewidths=0, label=name)
-    axes.axline((0, 0), slope=1, color="#888", linewidth=0.7, zorder=0)
-    label(axes, title, f"DFT {quantity}", f"predicted {quantity}")
+        style: dict[str, Any] = {"s": 12, "alpha": 0.7, "linewidths": 0, "color": colour(name)}
+        axes[0].scatter(truth, predicted, label=name if len(sets) > 1 else None, **style)
+        axes[1].scatter(truth, np.subtract(predicted, truth), **style)
+    lowest = min(np.min(np.asarray(truth)) for truth, _ in sets.values())
+    axes[0].axline((lowest, lowest), slope=1, color="#888", linewidth=0.7, zorder=0)
+    axes[1].axhline(0, color="#888", linewidth=0.7, zorder=0)
+    label(axes[0], title, f"computed {quantity}", f"predicted {quantity}")
+    label(axes[1], "residuals", f"computed {quantity}", "predicted − computed")
 
 
 def rate_curve(

@@ -16,6 +16,6 @@ class RandomChoice(campaign.PotentialCampaign):
         jobs = list(super().then(run))
         if run.role == "explore":
             frames = dynamics.frames(run)
-            for job, atoms in zip(jobs, [frames[(len(frames) - 1) // 2], frames[-1]], strict=False):
+            for job, atoms in zip(jobs, [dynamics.last_frame(run), frames[(len(frames) - 1) // 2]], strict=False):
                 job.inputs.update(doubt=1, _atoms=structures.packed(atoms))
         return jobs

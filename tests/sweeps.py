@@ -69,7 +69,7 @@ def write_campaign(root, **parameters):
 
 
 def captions(lab, name):
-    return re.findall("<figcaption>(.*?)<", (lab.root / "results" / name / "report.html").read_text())
+    return re.findall("<figcaption>.*?</b> (.*?)\n", (lab.root / "results" / name / "report.html").read_text())
 
 
 def commands(page, section=0):

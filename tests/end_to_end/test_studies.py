@@ -101,7 +101,7 @@ def test_a_campaigns_model_predicts(studied):
 def test_reports_are_self_contained(studied):
     for name, figures in (("demo-gap", 4), ("demo-vacancy", 7)):
         page = (studied.root / f"results/{name}/report.html").read_text()
-        assert page.count("data:image/png") >= figures
+        assert page.count('src="data:image/svg') >= figures
         assert not re.search(r'(src|href)="(?!data:)|<script', page)
 
 
@@ -218,4 +218,4 @@ def test_a_third_campaign_installs_and_runs_without_touching_the_core(lab, tmp_p
     slope, pristine = open_campaign("stiffness", lab.root).model("line").arrays["line"]
     assert 250 < pristine < 450
     assert slope < 0
-    assert "data:image/png" in (lab.root / "results/stiffness/report.html").read_text()
+    assert "data:image/svg" in (lab.root / "results/stiffness/report.html").read_text()

@@ -95,6 +95,12 @@ class GapCampaign(Campaign[GapParameters]):
 
         return figures.all_figures(data, models)
 
+    def tables(self, data: Dataset, models: list[Model]) -> list[tuple[str, list[dict[str, object]]]]:
+        """The scores."""
+        from workflows.gap import figures
+
+        return [("Scores", figures.scores(models))]
+
     def methods(self) -> str:
         """For the report."""
         p = self.parameters.dft

@@ -131,10 +131,11 @@ class PotentialCampaign(Campaign[PotentialParameters]):
 
         return figures.all_figures(models[0]) if models else ()
 
-    def tables(self, data: Dataset, models: list[Model]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-        """The physical checks."""
-        if models and (lines := checks.lines(models[0].metrics["checks"])):
-            yield "Physical checks", [{"Check": check, "Outcome": outcome} for check, outcome in lines]
+    def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, list[dict[str, object]]]]:
+        """See figures.tables."""
+        from workflows.potential import figures
+
+        return figures.tables(models[0]) if models else ()
 
     def methods(self) -> str:
         """For the report."""

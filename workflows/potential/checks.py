@@ -81,6 +81,8 @@ def results(samples: Sequence[Sample]) -> dict[str, Any]:
             "atoms_lost": sum(each.features["atoms_lost"] for each in hot),
             "left_what_is_known": sum(each.features["largest_doubt"] > dynamics.KNOWN for each in hot),
         }
+    if runs := [each for each in samples if each.role == "test_run"]:
+        found["test_runs"] = {"runs": len(runs), "ran_away": sum(each.features["stopped"] for each in runs)}
     for each in samples:
         if each.role == "nve":
             found["nve"] = {"temperature_k": each.inputs["temperature_k"], **each.features}
@@ -103,6 +105,8 @@ def lines(found: dict[str, Any]) -> list[tuple[str, str]]:
     for name, error in found.get("relaxed_energy_errors_ev", {}).items():
         if name not in found.get("formation_energies_ev", {}):
             said.append((f"Relaxed energy of {name}", f"{error:+.3f} eV from SIESTA's"))
+    if tested := found.get("test_runs"):
+        said.append((f"The {tested['runs']} runs that gave test frames", f"{tested['ran_away']} ran away"))
     if hot := found.get("hot"):
         outcome = "{atoms_lost} atoms lost; {ran_away} ran away; {left_what_is_known} left what is known".format(**hot)
         said.append((f"{hot['runs']} runs of {hot['shortest_ps']:.3g} ps at {hot['temperature_k']} K", outcome))

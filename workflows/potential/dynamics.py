@@ -80,8 +80,18 @@ def most_informative(run: Run) -> list[tuple[float, Atoms]]:
     if len(usable := np.flatnonzero(samples.worst < FAR)):
         parts = [part for part in np.array_split(usable, FRAMES_PER_RUN) if len(part)]
         return [(samples.total[part].max(), found[part[samples.total[part].argmax()]]) for part in parts]
-    # The run fell apart at once. A short way in that direction is safe to label, and teaches why.
+    return [(FAR**2, _first_stretch(run, found[0]))]
+
+
+def last_frame(run: Run) -> Atoms:
+    """Of a run that fell apart, the last before it did. SIESTA could spend hours on what came after."""
+    usable, found = np.flatnonzero(Samples.of(run).worst < FAR), frames(run)
+    return found[usable[-1]] if len(usable) else _first_stretch(run, found[0])
+
+
+def _first_stretch(run: Run, ruin: Atoms) -> Atoms:
+    """For a run that fell apart at once: a short way in that direction is safe to label, and shows why."""
     atoms = unpacked(run.inputs["_atoms"])
-    way = found[0].positions - atoms.positions
+    way = ruin.positions - atoms.positions
     atoms.positions += way * min(1, 0.15 * run.inputs["_basis"]["bond"] / np.linalg.norm(way, axis=1).max())
-    return [(FAR**2, atoms)]
+    return atoms

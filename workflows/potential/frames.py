@@ -37,7 +37,7 @@ def _label(given: Atoms, source: str) -> tuple[float, np.ndarray]:
 def _brought(
     paths: Sequence[Path], basis: Basis
 ) -> Iterator[tuple[Path, str, Atoms, Atoms, np.ndarray, dict[str, Any]]]:
-    """Each frame's file, its name for messages, its atoms as given and in their box, the rotation, and a job's inputs."""
+    """Each frame's file, its name, its atoms as given and in their box, the rotation, and a job's inputs."""
     for count, (path, source, given) in enumerate(structures.read(paths)):
         atoms, rotation = structures.in_box(given, source)
         if not set(atoms.numbers) <= set(basis.numbers):

@@ -95,7 +95,7 @@ class Rounds:
         steps, every, limit = dynamics.EXPLORING_STEPS, dynamics.SAMPLE_STEPS, dynamics.KNOWN
         kelvin = self._kelvin(heat, HOT if role == "explore" else 1)
         if role == "test_run":
-            every, limit = steps // 2, dynamics.FAR
+            limit = dynamics.FAR
         elif role != "explore":
             kelvin = self._kelvin(1, HOT if role == "hot" else 1)
             steps = round(self.parameters.checks.hot_ps / dynamics.timestep_ps(atoms))
@@ -151,7 +151,7 @@ def following(run: Run) -> Iterator[Job]:
         for doubt, atoms in dynamics.most_informative(run):
             yield Job(shared | {"doubt": doubt, "_atoms": structures.packed(atoms)})
     elif run.role == "test_run":
-        shared |= {"test": True, "_atoms": structures.packed(dynamics.frames(run)[-1])}
+        shared |= {"test": True, "_atoms": structures.packed(dynamics.last_frame(run))}
         yield Job(shared, "test")
         if run.inputs["_twice"]:
             yield Job(shared | {"tight": True}, "tight")

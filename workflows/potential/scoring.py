@@ -15,6 +15,7 @@ from workflows.potential.fitted import Fitted
 from workflows.potential.parameters import PotentialParameters
 
 NAME = "potential"
+_RUNS = ("test_run", "hot", "nve")
 _MOST_POINTS = 20_000
 
 
@@ -57,7 +58,9 @@ def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str |
     elif ended:
         is_missed = test.get("force_rmse_ev_per_angstrom", 0) > target
         parts.append(f"ended at the target of {target:g} eV/Å" + (", which the test frames miss" if is_missed else ""))
-    if (hot := found.get("hot")) and (hot["atoms_lost"] or hot["ran_away"]):
+    if ran_away := found.get("test_runs", {}).get("ran_away"):
+        parts.append(f"NOT STABLE within its range: {ran_away} test runs ran away, so the errors are too low")
+    elif (hot := found.get("hot")) and (hot["atoms_lost"] or hot["ran_away"]):
         parts.append(f"NOT STABLE at {hot['temperature_k']} K")
     return "; ".join(parts)
 
@@ -73,9 +76,7 @@ def model(data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], by_roun
         )
         kept = {key: fit[key] for key in ("frames", "training_error", "held_out_error")}
         curve.append({"core_hours": hours, **kept, "test": score})
-    found = checks.results(
-        [*(each for each in samples if each.role not in ("hot", "nve")), *data.samples("hot", "nve")]
-    )
+    found = checks.results([*(each for each in samples if each.role not in _RUNS), *data.samples(*_RUNS)])
     ended, known = rounds.ending(parameters, samples, fits[-1]), fits[-1]["range"]
     card = {
         "lammps": scripts.loading(known["elements"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.campaign import Campaign, Job, Run
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 _POINTS_TO_USE_A_KEY = 1000
 """A script may use a key only in a branch that the first point does not take."""
+
+TABLE_ROWS = 40
 
 
 def _needs_analysis(step: Step) -> bool:
@@ -145,6 +148,14 @@ class Sweep(Campaign[SweepParameters]):
         from workflows.sweep.figures import figures
 
         return figures(data.samples(), self.parameters.steps, models)
+
+    def tables(self, data: Dataset, models: list[Model]) -> Iterator[tuple[str, list[rows.Row]]]:
+        """The fits' scores, and the first rows of each step."""
+        yield "Fits", [fitting.scores(model) for model in models]
+        for step in self.parameters.steps:
+            first = list(islice(data.samples(step.role), TABLE_ROWS + 1))
+            more = f": the first {TABLE_ROWS} rows of `hexworks results`" if len(first) > TABLE_ROWS else ""
+            yield step.role + more, [rows.varied(each.inputs) | rows.measured(each) for each in first[:TABLE_ROWS]]
 
     def methods(self) -> str:
         """Of the analysis. The physics is the user's own."""

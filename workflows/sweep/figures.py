@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.plots import label, panels
+from analysis.plots import label, panels, parity
 from workflows.sweep import rows
 from workflows.sweep.step import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
@@ -191,11 +191,8 @@ def _bands(role: str, step: _Step) -> Captioned:
 
 
 def _fit(model: Model) -> tuple[str, Figure]:
-    figure, (axes,) = panels(1, height=3.8)
-    computed, name = model.arrays["computed"], _literal(model.card["predict"])
-    axes.plot(computed, model.arrays["held_out"], "o", ms=4, alpha=0.7, mew=0)
-    axes.axline((computed[0], computed[0]), slope=1, color="#888", linewidth=0.7, zorder=0)
-    label(axes, "", f"computed {name}", f"predicted {name}")
+    figure, axes = panels(2, height=3.4)
+    parity(axes, {"test": (model.arrays["computed"], model.arrays["held_out"])}, "", _literal(model.card["predict"]))
     return f"{model.name}: each row, predicted by a fit that saw no row of its group.", figure
 
 

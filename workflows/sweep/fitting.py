@@ -125,3 +125,15 @@ def train(data: Dataset, steps: list[Step], fit: Fit, number: int) -> Model:
     card = {"predict": fit.predict, "using": fit.using, "model": fit.model, "step": role, "group_by": keys}
     arrays = {**found.arrays, "computed": y, "held_out": found.held_out, "folds": found.folds}
     return Model(re.sub(r"\W+", "_", f"fit{number} {fit.predict}", flags=re.ASCII), summary, metrics, arrays, card)
+
+
+def scores(model: Model) -> dict[str, object]:
+    """A fit's row in the report."""
+    return {
+        "Predicts": model.card["predict"],
+        "From": model.card["using"],
+        "Model": model.card["model"],
+        "Rows": len(model.arrays["computed"]),
+        "Mean error, held out": f"{model.metrics['mean_absolute_error']:.3g}",
+        "The same by guessing the mean": f"{model.metrics['mean_absolute_error_of_the_mean']:.3g}",
+    }

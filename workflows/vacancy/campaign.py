@@ -103,6 +103,12 @@ class VacancyCampaign(Campaign[VacancyParameters]):
 
         return figures.all_figures(data, models)
 
+    def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, list[dict[str, object]]]]:
+        """The scores."""
+        from workflows.vacancy import scores
+
+        return scores.tables(models)
+
     def methods(self) -> str:
         """For the report."""
         p = self.parameters

@@ -98,13 +98,17 @@ def _detector(model: Model) -> Figure:
     figure, (bars, curve) = plots.panels(2)
     scores: dict[str, Any] = next(iter(model.metrics["test"].values()), {})
     for shift, key, name in ((-0.2, "f1", "our detector"), (0.2, "peak_finding_f1", "peak finding")):
+        shade = plots.colour("test" if key == "f1" else name)
         values = [each[key] or 0 for each in scores.values()]
         bars.bar_label(
-            bars.barh(np.arange(len(values)) + shift, values, 0.4, label=name), fmt="%.2f", fontsize=7, padding=2
+            bars.barh(np.arange(len(values)) + shift, values, 0.4, color=shade, label=name),
+            fmt="%.2f",
+            fontsize=7,
+            padding=2,
         )
     bars.set(yticks=range(len(scores)), yticklabels=list(scores), xlim=(0, 1.1), ylim=(len(scores) + 0.5, -0.6))
     plots.label(bars, "first test set", "F1")
-    curve.plot(*np.array(model.metrics["learning_curve"], dtype=float).T, marker="o")
+    curve.plot(*np.array(model.metrics["learning_curve"], dtype=float).T, marker="o", color=plots.colour("train"))
     plots.label(curve, "", "maps seen", "validation F1")
     return figure
 
