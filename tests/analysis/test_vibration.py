@@ -62,13 +62,15 @@ def test_training_rows_are_balanced_by_edge_type_and_agree_with_queries_at_the_s
     rng = np.random.default_rng(1)
     for mesh in (7, 12, 17):
         sheet = synthetic(rng, count=8)
+        # Off the lattice, nothing lies on a cell's edge, where rounding would decide.
+        sheet = replace(sheet, positions=sheet.positions * 0.99 + 0.2137, vacancies=sheet.vacancies * 0.99 + 0.2137)
         rows = cells.mesh_rows(sheet, mesh, rng)
         for kind in (*cells.EDGE_TYPES, cells.INTERIOR):
             assert 2 * rows.labels[rows.of_type(kind)].sum() == rows.of_type(kind).sum()
         inside = rows.room.min(axis=1) >= 1
         queried = cells.query_rows(sheet, rows.place[inside].astype(float) * sheet.region[1], sheet.region[1] / mesh)
-        assert queried.stencils[:, 1, 2, 2] == pytest.approx(rows.stencils[inside, 1, 2, 2], abs=3)
-        assert (queried.labels == rows.labels[inside]).mean() > 0.8
+        assert queried.stencils[..., 2, 2] == pytest.approx(rows.stencils[inside][..., 2, 2])
+        assert (queried.labels == rows.labels[inside]).all()
 
 
 def test_edge_stencils_are_turned_so_that_no_cell_lies_outside():

@@ -105,13 +105,18 @@ def test_reports_are_self_contained(studied):
         assert not re.search(r'(src|href)="(?!data:)|<script', page)
 
 
-def test_plan_uses_the_timings_of_this_workspace(studied):
-    cost, spent = (
-        studied.json("plan", GAP, *sets(**TINY_GAP), "--json"),
-        studied.json("status", "demo-gap", "--json")[0],
-    )
-    assert (cost["jobs"], cost["guess"]) == (6, False)
-    assert cost["core_hours"] * 3600 == pytest.approx(spent["core_seconds"], rel=0.01)
+def test_plan_scales_its_guess_for_other_jobs_by_how_slow_this_workspace_has_been(studied, lab):
+    larger = sets(**{**TINY_GAP, "flakes": {"train": {"count": 9, "rows": 5, "columns": 4}}})
+    guessed, finished = lab.json("plan", GAP, *larger, "--json"), list(studied.db.jobs.find({"campaigns": "demo-gap"}))
+    try:
+        for job in finished:
+            studied.db.jobs.update_one({"_id": job["_id"]}, {"$set": {"core_seconds": 7 * job["estimate_seconds"]}})
+        timed = studied.json("plan", GAP, *larger, "--json")
+    finally:
+        for job in finished:
+            studied.db.jobs.replace_one({"_id": job["_id"]}, job)
+    assert (guessed["jobs"], guessed["guess"], timed["guess"]) == (9, True, False)
+    assert timed["core_hours"] == pytest.approx(7 * guessed["core_hours"], rel=0.01)
 
 
 def test_another_analysis_or_an_archive_starts_no_engine(studied, lab):
