@@ -28,8 +28,8 @@ LABELS = {
 class RecipeParameters(Parameters):
     """Each run gives two frames."""
 
-    train_runs: int = 15
-    test_runs: int = 13
+    train_runs: int = 16
+    test_runs: int = 14
 
 
 class PlainRecipe(Campaign[RecipeParameters]):

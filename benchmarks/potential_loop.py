@@ -19,7 +19,7 @@ from workflows.potential import structures
 
 BASIS = structures.basis_for(structures.starts([STRUCTURES], 1), "accurate")
 PENALTY = 1e-5
-COUNTS = (10, 14, 20, 30, 44, 64)
+COUNTS = (10, 16, 24, 32, 44, 64)
 
 
 @dataclass(frozen=True)
