@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +31,14 @@ class Frame:
     result: dict
     seconds: float
 
-    def add_to(self, sums: Sums) -> Sums:
-        """Returns `sums`."""
-        rows = descriptors.rows(BASIS, self.atoms.numbers, structures.neighbours(self.atoms, BASIS.cutoff))
-        sums.add(rows, self.atoms.numbers, self.result["free_energy_ev"], np.array(self.result["forces"]))
-        return sums
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Its descriptors."""
+        return descriptors.rows(BASIS, self.atoms.numbers, structures.neighbours(self.atoms, BASIS.cutoff))
+
+    def errors(self, coefficients: np.ndarray) -> np.ndarray:
+        """Of a potential's forces."""
+        return self.rows[1:] @ coefficients - np.ravel(self.result["forces"])
 
 
 def frames_of(root: Path, name: str, role: str) -> list[Frame]:
@@ -61,10 +65,7 @@ def frames_of(root: Path, name: str, role: str) -> list[Frame]:
 
 def compare(ways: Mapping[str, Sequence[Frame]], tests: Mapping[str, Sequence[Frame]]) -> dict[str, np.ndarray]:
     """For each way, rows of frames, core-hours and the force error on each test set, all with the same fit."""
-    held_out, curves = [Sums(BASIS) for _ in tests], {}
-    for sums, frames in zip(held_out, tests.values(), strict=True):
-        for frame in frames:
-            frame.add_to(sums)
+    curves = {}
     print(
         "frames, core-hours, and the error in eV/Å on:",
         ", ".join(f"{len(each)} {name}" for name, each in tests.items()),
@@ -72,10 +73,12 @@ def compare(ways: Mapping[str, Sequence[Frame]], tests: Mapping[str, Sequence[Fr
     for name, frames in ways.items():
         sums, rows = Sums(BASIS), []
         for count, frame in enumerate(frames[: COUNTS[-1]], 1):
-            if frame.add_to(sums) and count in COUNTS:
+            sums.add(frame.rows, frame.atoms.numbers, frame.result["free_energy_ev"], np.array(frame.result["forces"]))
+            if count in COUNTS:
                 fit = sums.equations().solve(PENALTY, structures.SIZES["accurate"].products)
                 hours = sum(each.seconds for each in frames[:count]) / 3600
-                rows.append([count, hours, *(each.force_error(fit.coefficients) for each in held_out)])
+                errors = [np.concatenate([each.errors(fit.coefficients) for each in own]) for own in tests.values()]
+                rows.append([count, hours, *(np.sqrt(np.mean(each**2)) for each in errors)])
                 print(name, *(f"{each:.4g}" for each in rows[-1]), flush=True)
         curves[name] = np.array(rows)
     return curves

@@ -13,11 +13,11 @@ from analysis.potential.basis import Array, Basis
 
 COHESION_EV = 5.0
 """A lone atom is put this far above a bound one, so that no atom gains by leaving."""
-ENERGY_WEIGHT = 10.0
+ENERGY_WEIGHT = 25.0
 """An error of 1 eV/Å in one force counts as much as one of √atoms / this, in eV, in the frame's energy."""
-STRONG_FORCE = 4.0
-"""Frames whose forces have a larger RMS than this, in eV/Å, count for less."""
-PENALTIES = 10.0 ** np.arange(-10, -3)
+STRONG_FORCE = 1.5
+"""Frames whose forces have a larger RMS than this, in eV/Å, count for less: errors grow with the forces."""
+PENALTIES = 10.0 ** np.arange(-6, -2)
 _ROWS_AT_ONCE = 1500
 
 
@@ -75,8 +75,8 @@ class Sums:
         right = total[:width, -1] - total[:width, width:-1] @ offsets
         return Equations(self.basis, total[:width, :width] * scales * scales[:, None], right * scales, scales, offsets)
 
-    def force_error(self, coefficients: Array) -> float:
-        """The RMS error of a potential's forces on these frames, in eV/Å."""
+    def misfit(self, coefficients: Array) -> float:
+        """The RMS of a potential's force errors on these frames, each times its frame's weight."""
         self._flush()
         weights, upper = np.concatenate([coefficients, np.zeros(len(self.basis.numbers)), [-1]]), self._sums[1]
         return float(max(0, 2 * weights @ upper @ weights - weights**2 @ upper.diagonal()) / self.components) ** 0.5
@@ -113,7 +113,7 @@ class Equations:
         errors: list[float] = []
         for penalty in PENALTIES:
             factor = cho_factor(self._penalised(penalty), overwrite_a=True, check_finite=False)
-            errors.append(held_out.force_error(self.scales * cho_solve(factor, self.right)))
+            errors.append(held_out.misfit(self.scales * cho_solve(factor, self.right)))
             if errors[-1] > 1.02 * min(errors):
                 break
         # Of penalties that do as well, the largest is the safest where there are no frames.

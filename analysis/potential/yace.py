@@ -10,8 +10,9 @@ import numpy as np
 
 from analysis.potential.basis import PAIR_FUNCTIONS, POWER, Array, Basis, Product
 
-CORE_WIDTH, CORE_STRENGTH = 0.15, 2.0
-"""The core takes over within this share of its radius, and is this many times the screened nuclear repulsion."""
+CORE_WIDTH, CORE_STRENGTH = 0.2, 1.0
+"""The core takes over within this share of its radius, and is this many times the screened nuclear repulsion. A steeper
+wall would make MD at an ordinary time step gain energy."""
 
 
 def text(basis: Basis, symbols: Sequence[str], coefficients: Array, offsets: Array, cores: Array | None = None) -> str:
@@ -19,7 +20,7 @@ def text(basis: Basis, symbols: Sequence[str], coefficients: Array, offsets: Arr
     by_element, elements = coefficients.reshape(len(symbols), -1), range(len(symbols))
     functions = [list(_functions(basis, element, by_element[element])) for element in elements]
     # LAMMPS computes all densities up to the highest n and l that the file declares.
-    radial = max(max(each["ns"]) for own in functions for each in own if each["rank"] > 1)
+    radial = max([1, *(max(each["ns"]) for own in functions for each in own if each["rank"] > 1)])
     angular = max(max(each["ls"]) for own in functions for each in own)
     linear = {"ndensity": 1, "FS_parameters": [1, 1], "npoti": "FinnisSinclair"}
     lines = [

@@ -86,8 +86,8 @@ def test_a_fit_finds_a_sparse_potential_again_within_its_budget_of_products():
     equations = learnt.equations()
     penalty = equations.best_penalty(held_out)
     roomy, tight = (equations.solve(penalty, products) for products in (150, 5))
-    blind = held_out.force_error(0 * truth)
-    assert held_out.force_error(roomy.coefficients) < 0.02 * blind < held_out.force_error(tight.coefficients)
+    blind = held_out.misfit(0 * truth)
+    assert held_out.misfit(roomy.coefficients) < 0.02 * blind < held_out.misfit(tight.coefficients)
     for own in roomy.coefficients.reshape(2, -1)[:, BASIS.pairs :]:
         assert 100 < len({key for index in np.flatnonzero(own) for key in BASIS.functions[index].terms}) <= 150
     doubts = [np.linalg.norm(rows(frame(99, reach))[1:, roomy.kept] @ roomy.spread) for reach in (0.1, 0.35)]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -45,7 +47,6 @@ def test_a_probe_map_follows_its_definition_and_holds_no_count():
 
 
 def test_restoring_sharpens_a_clean_map_more_than_a_noisy_one_whatever_its_scale():
-    from dataclasses import replace
 
     rng = np.random.default_rng(0)
     sheet = synthetic(rng)

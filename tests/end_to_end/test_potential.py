@@ -1,4 +1,5 @@
 import json
+import re
 
 import ase.constraints
 import ase.io
@@ -126,7 +127,9 @@ def test_a_users_fdf_labels_single_points_until_the_budget_is_spent(lab):
     (lab.root / "h2.fdf").write_text(FDF)
     (lab.root / "H.psf").write_bytes((PSEUDOS / "H.psf").read_bytes())
     own = {"structures": [], "dft": {"fdf": "h2.fdf"}, "checks": NO_CHECKS | {"relax": True}, "test_frames": 1}
-    said = lab("run", DEMO, *options(budget_core_hours=1e-6, target_force_ev_per_angstrom=1e-9, **own)).stdout
+    refusal = lab("add", DEMO, *options(budget_core_hours=1e-9, **own), status=2).stderr
+    hours = 1.1 * float(re.search(r"10 frames alone may take (\S+) core-hours", refusal)[1])
+    said = lab("run", DEMO, *options(budget_core_hours=hours, target_force_ev_per_angstrom=1e-9, **own)).stdout
     assert "ended at the budget, short of the target" in said
     bonds = {
         role: [
@@ -135,7 +138,7 @@ def test_a_users_fdf_labels_single_points_until_the_budget_is_spent(lab):
         ]
         for role in ("train", "relaxed")
     }
-    assert len(bonds["train"]) == 10
+    assert len(bonds["train"]) >= 10
     assert np.std(bonds["train"]) > 0.01
     assert 0.7 < bonds["relaxed"][0] < 1
 
@@ -157,6 +160,7 @@ def changed(atoms, **arrays):
         (BN, {"dft": DFT | {"functional": "pbe"}}, "generated with the functional LDA"),
         (BN, {"dft": {"fdf": "bn.extxyz", "basis": "sz"}}, "remove `basis`"),
         (BN, {"frames": "bn.extxyz"}, "a frame needs an `energy`"),
+        (changed(molecule("O2"), magmoms=[0, 0], info={"multiplicity": 3}), {}, "unpaired electrons"),
         (BN, {"budget_core_hours": 0}, "nothing to learn from"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -241,3 +241,19 @@ def test_an_ambiguous_map_is_refused_with_the_cause(tmp_path, text, reason):
     (tmp_path / "map").write_text(text)
     with pytest.raises(InputError, match=reason):
         read_map(tmp_path / "map", 1.5)
+
+
+def test_with_another_potential_the_strain_counts_from_its_own_lattice(tmp_path):
+    from orchestrator.engines.calculation import Attempt
+    from orchestrator.engines.lammps import Trajectory
+    from orchestrator.host.site import Site
+
+    sheets = {"train": {"count": 1, "rows": 6, "columns": 3, "min_defects": 0, "max_defects": 0}}
+    given = {"name": "own", "sheets": sheets, "potential": "Fitted", "strain": 0.02, "stretch": False, "sample_ps": 0.5}
+    campaign = VacancyCampaign(VacancyCampaign.parameter_type(**given))
+    (job,) = campaign.jobs()
+    (calculation := campaign.calculation(job.inputs)).run(Attempt(tmp_path / "1", Site()))
+    bond = 1.4 * Trajectory.read(tmp_path / "1").cells[-1, 0, 0] / calculation.atoms.cell[0, 0]
+    assert bond / 1.02 == pytest.approx(1.428, abs=0.006)  # SIESTA's, with the settings of the potential.
+    assert "2% biaxial strain" in campaign.methods()
+    assert "AIREBO" not in campaign.methods()

@@ -43,25 +43,31 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         """All rounds keep the first one's stored settings, whatever has become of a file that the user's fdf reads."""
         samples = [scoring.light(each) for each in data.samples(features=False)]
         stored = next((each.inputs["_dft"] for each in samples if "files" in each.inputs.get("_dft", ())), None)
-        return replace(self._plan, dft=stored or self._plan.dft), samples
+        basis = next((each.inputs["_basis"] for each in data.samples("train", features=False)), None)
+        plan = replace(self._plan, dft=stored or self._plan.dft)
+        return replace(plan, basis=structures.unpacked_basis(basis)) if basis else plan, samples
 
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file shows before anything runs."""
         if "ML-PACE" not in Lammps.describe(self.site).split():
             raise InputError("this LAMMPS has no ML-PACE package. Set env.lammps.command to a build that has it")
-        first = list(self._plan.first())
-        for start, job in zip(self._plan.starts, first, strict=False):
-            labels.check(self._plan.dft, start.atoms, f"the structure {start.name}", start.is_repeated)
+        p, plan = self.parameters, self._plan
+        first = list(plan.first())
+        for start, job in zip(plan.starts, first, strict=False):
+            labels.check(plan.dft, start.atoms, f"the structure {start.name}")
             (calculation := labels.calculation(job.inputs)).identity()
             calculation.potential_hash(self.site)
-        loaded = list(frames.loaded(self.parameters.frames, self._plan.basis, self._plan.dft))
-        if not any(job.role == "train" for job in loaded) and not self.parameters.budget_core_hours:
-            raise InputError("frames: all are test frames, and there is no budget for others")
-        asked = list(frames.to_label(self.parameters.also_label, self._plan.basis, self._plan.dft))
+        asked = [*(first if p.budget_core_hours else ()), *frames.to_label(p.also_label, plan)]
         hours = sum(labels.calculation(job.inputs).estimate().core_seconds for job in asked) / 3600
-        if hours > self.parameters.budget_core_hours:
-            raise InputError(f"also_label: its {len(asked)} frames take about {hours:.2g} core-hours; raise the budget")
-        return [*(first if self.parameters.budget_core_hours else ()), *asked, *loaded]
+        if hours > p.budget_core_hours:
+            raise InputError(
+                f"budget_core_hours: the first {len(asked)} frames alone may take {hours:.2g} core-hours. Raise it to "
+                "several times that, or use smaller cells or cheaper `dft` settings"
+            )
+        jobs = [*asked, *frames.loaded(p.frames, plan)]
+        if not any(job.role == "train" for job in jobs):
+            raise InputError("frames: all are test frames, and there is no budget for others")
+        return jobs
 
     @staticmethod
     def calculation(inputs: dict[str, Any]) -> Calculation:
@@ -86,10 +92,10 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         shortest, crowding = fitted.surroundings(atoms, list(basis.numbers), basis.cutoff)
         return {"rows": rows.astype(np.float32), "shortest": shortest, "crowding": [crowding.min(), crowding.max()]}
 
-    def _fitted(self, data: Dataset, samples: Sequence[Sample], until_round: int) -> fitted.Fitted:
+    def _fitted(self, data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], until_round: int) -> fitted.Fitted:
         chosen = [each for each in samples if each.role == "train" and each.round <= until_round]
         products = structures.SIZES[self.parameters.size].products
-        return training.fitted(data, chosen, self._plan.basis, products, self.parameters.seed)
+        return training.fitted(data, chosen, plan.basis, products, self.parameters.seed)
 
     def train(self, data: Dataset) -> list[Model]:
         """The potential of all frames so far, with the errors of each round's."""
@@ -97,15 +103,19 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         frames.refuse_other_settings(samples)
         if not (numbers := sorted({each.round for each in samples if each.role == "train"})):
             raise WorkError("SIESTA has labelled no frame; `hexworks status` gives the causes")
-        return [scoring.model(data, plan, samples, {each: self._fitted(data, samples, each) for each in numbers})]
+        return [scoring.model(data, plan, samples, {each: self._fitted(data, plan, samples, each) for each in numbers})]
 
     def next_jobs(self, data: Dataset, models: list[Model]) -> Iterable[Job]:
         """More exploring, until the target or the budget is reached. Then the potential is tried, once."""
         plan, samples = self._state(data)
-        if max(each.round for each in samples if each.role == "train") < data.round:
+        folder = self._fitted(data, plan, samples, data.round).folder
+        if not models[0].card["ended"]:
+            return plan.exploring(samples, folder)
+        # A round that has left no sample at all has failed whole, and would do so again.
+        is_over = max(each.round for each in samples) < data.round - 1
+        if is_over or any(each.inputs.get("_fit") == folder.name for each in samples):
             return ()
-        folder = self._fitted(data, samples, data.round).folder
-        return plan.trying(folder) if models[0].card["ended"] else plan.exploring(samples, folder)
+        return plan.trying(samples, folder)
 
     def later_jobs(self) -> Iterator[Job]:
         """Frames like the first ones until the budget is spent, and as many again as the checks cost."""

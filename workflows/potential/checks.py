@@ -70,8 +70,12 @@ def _relaxations(samples: Sequence[Sample]) -> dict[str, Any]:
 
 
 def results(samples: Sequence[Sample]) -> dict[str, Any]:
-    """From the samples of all roles but `train`. The runs must come with their features."""
-    found = _relaxations(samples)
+    """From the samples that tried one fit. The runs must come with their features."""
+    found, runs = _relaxations(samples), [each for each in samples if "_among" in each.inputs]
+    followed = {parent for each in samples for parent in each.parents}
+    whole = sum(each.role in ("hot", "nve") or each.job_id in followed for each in runs)
+    if runs and whole < runs[0].inputs["_among"]:
+        found["failed"] = runs[0].inputs["_among"] - whole
     if hot := [each for each in samples if each.role == "hot"]:
         found["hot"] = {
             "runs": len(hot),
@@ -81,13 +85,15 @@ def results(samples: Sequence[Sample]) -> dict[str, Any]:
             "atoms_lost": sum(each.features["atoms_lost"] for each in hot),
             "left_what_is_known": sum(each.features["largest_doubt"] > dynamics.KNOWN for each in hot),
         }
-    if runs := [each for each in samples if each.role == "test_run"]:
-        found["test_runs"] = {"runs": len(runs), "ran_away": sum(each.features["stopped"] for each in runs)}
+    if tests := [each for each in runs if each.role == "test_run"]:
+        found["test_runs"] = {"runs": len(tests), "ran_away": sum(each.features["stopped"] for each in tests)}
     for each in samples:
         if each.role == "nve":
             found["nve"] = {"temperature_k": each.inputs["temperature_k"], **each.features}
         if each.role == "tight":
-            for usual in (other for other in samples if other.role == "test" and other.parents == each.parents):
+            # Where training frames have the test's tolerance, the two are one job.
+            alike = {other.role: other for other in samples if other.parents == each.parents}
+            if usual := alike.get("loose", alike.get("test")):
                 force, energy = frames.differences(each.result, usual.result)
                 found["labels"] = {"force_ev_per_angstrom": force, "energy_mev_per_atom": 1e3 * energy}
     return found
@@ -118,5 +124,5 @@ def lines(found: dict[str, Any]) -> list[tuple[str, str]]:
     if moved := found.get("labels"):
         force, energy = moved["force_ev_per_angstrom"], moved["energy_mev_per_atom"]
         outcome = f"the forces move by {force:.3f} eV/Å, and the energy by {energy:.2f} meV/atom"
-        said.append(("A test frame at twice the mesh cutoff", outcome))
+        said.append(("A label at twice the mesh cutoff, with a tight SCF", outcome))
     return said

@@ -16,6 +16,8 @@ from orchestrator.models import Model
 from workflows.potential import scripts
 from workflows.potential.structures import neighbours
 
+CORE = 0.93
+"""The repulsive core sets in at this share of the shortest distance in the frames."""
 _FILES = (scripts.POTENTIAL, *scripts.DOUBTS)
 
 
@@ -49,7 +51,7 @@ class Range:
             shortest, crowding = surroundings(atoms, numbers, self.cutoff_angstrom)
         except ValueError as error:
             return str(error)
-        if (close := shortest < 0.9 * np.array(self.shortest_angstrom)).any() or _has_twins(atoms):
+        if (close := shortest < CORE * np.array(self.shortest_angstrom)).any() or _has_twins(atoms):
             return f"two atoms are closer ({shortest[close].min() if close.any() else 0:.2f} Å) than any that it knows"
         if crowding.min() < 0.75 * self.crowding[0] or crowding.max() > 1.2 * self.crowding[1]:
             atom, word = (

@@ -10,11 +10,11 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from analysis.potential.basis import Basis
 from orchestrator.campaign import Job
 from orchestrator.dataset import Sample
 from orchestrator.errors import InputError, WorkError
 from workflows.potential import labels, structures
+from workflows.potential.rounds import Rounds
 
 STAMP = "hexworks_settings"
 SAME_FORCES_EV_PER_ANGSTROM, SAME_ENERGY_EV_PER_ATOM = 0.03, 0.001
@@ -35,50 +35,52 @@ def _label(given: Atoms, source: str) -> tuple[float, np.ndarray]:
 
 
 def _brought(
-    paths: Sequence[Path], basis: Basis
+    paths: Sequence[Path], plan: Rounds
 ) -> Iterator[tuple[Path, str, Atoms, Atoms, np.ndarray, dict[str, Any]]]:
     """Each frame's file, its name, its atoms as given and in their box, the rotation, and a job's inputs."""
     for count, (path, source, given) in enumerate(structures.read(paths)):
         atoms, rotation = structures.in_box(given, source)
-        if not set(atoms.numbers) <= set(basis.numbers):
+        if not set(atoms.numbers) <= set(plan.basis.numbers):
             raise InputError(f"{source}: it has an element that none of `structures` has")
-        structures.check_size(basis, atoms, source)
+        structures.check_size(plan.basis, atoms, source)
+        labels.check(plan.dft, atoms, source)
         inputs = {
             "structure": str(given.info.get("structure", path.stem)),
             "run": int(given.info["run"]) if STAMP in given.info and "run" in given.info else count // _IN_A_RUN,
             "file": path.name,
             "_atoms": structures.packed(atoms),
-            "_basis": structures.packed_basis(basis),
+            "_basis": structures.packed_basis(plan.basis),
         }
         yield path, source, given, atoms, rotation, inputs
 
 
-def to_label(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
+def to_label(paths: Sequence[Path], plan: Rounds) -> Iterator[Job]:
     """A SIESTA job for each frame."""
-    for _, source, _, atoms, _, inputs in _brought(paths, basis):
-        labels.check(dft, atoms, source)
-        yield Job(inputs | {"_dft": labels.for_cell(dft, atoms)})
+    for *_, atoms, _, inputs in _brought(paths, plan):
+        yield Job(inputs | {"_dft": plan.settings_for(atoms)})
 
 
-def loaded(paths: Sequence[Path], basis: Basis, dft: dict[str, Any]) -> Iterator[Job]:
+def loaded(paths: Sequence[Path], plan: Rounds) -> Iterator[Job]:
     """A job for each frame. Frames that do not bear our settings' stamp are spot-checked by SIESTA."""
     unstamped: dict[Path, list[dict[str, Any]]] = {}
     stamps: dict[frozenset[int], str] = {}
-    for path, source, given, atoms, rotation, inputs in _brought(paths, basis):
+    for path, source, given, atoms, rotation, inputs in _brought(paths, plan):
         energy, forces = _label(given, source)
         if (elements := frozenset(atoms.numbers.tolist())) not in stamps:
-            stamps[elements] = labels.stamp(dft, atoms)
-        if given.info.get(STAMP, stamps[elements]) != stamps[elements]:
+            stamps[elements] = labels.stamp(plan.dft, atoms)
+        theirs, ours = str(given.info.get(STAMP)), stamps[elements]
+        # Two fdf files may differ in a comment alone, so only SIESTA can tell.
+        if theirs != ours and theirs.startswith("dft-") and ours.startswith("dft-"):
             raise InputError(f"{source}: it was labelled with other `dft` settings or pseudopotentials than these")
         inputs["_label"] = {"free_energy_ev": energy, "forces": (forces @ rotation.T).round(8).tolist()}
-        if STAMP not in given.info:
+        if theirs != ours:
             unstamped.setdefault(path, []).append(inputs)
             inputs["_unstamped"] = len(unstamped)
         yield Job(inputs, "test" if str(given.info.get("role")).lower().startswith("test") else "train")
     for own in unstamped.values():
         for index in np.unique(np.linspace(0, len(own) - 1, _SPOT_CHECKS).astype(int)).tolist():
             frame = own[index]
-            settings = labels.for_cell(dft, structures.unpacked(frame["_atoms"]))
+            settings = plan.settings_for(structures.unpacked(frame["_atoms"]))
             inputs = {"file": frame["file"], "test": True, "_atoms": frame["_atoms"], "_dft": settings}
             yield Job(inputs | {"_claimed": frame["_label"], "_confirms": frame["_unstamped"]}, "spot_check")
 
@@ -98,7 +100,7 @@ def refuse_other_settings(samples: Sequence[Sample]) -> None:
             raise WorkError(
                 f"frames: {sample.inputs['file']} was not labelled with this campaign's settings. With them, a frame's "
                 f"forces differ by {force:.3f} eV/Å, and its energy by {1e3 * energy:.1f} meV/atom. "
-                "Make `dft` what the file was labelled with, or leave the file out"
+                "Make `dft` what the file was labelled with, and give its `free_energy`; or leave the file out"
             )
         unconfirmed.pop(sample.inputs["_confirms"], None)
     for name in unconfirmed.values():

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,18 +14,19 @@ from ase import Atoms
 
 from orchestrator.engines.calculation import Attempt, Calculation, Estimate
 from orchestrator.engines.siesta import Siesta, SiestaInput, physics
-from orchestrator.engines.siesta.structure import periodic_axes
 from orchestrator.errors import InputError
+from orchestrator.formats.fdf.deck import Deck
+from orchestrator.formats.structures import read_structures
 from orchestrator.host.files import digest, file_hash
 from orchestrator.host.site import Site
 from workflows import PSEUDOPOTENTIALS
 from workflows.potential.parameters import Dft
-from workflows.potential.structures import unpacked
+from workflows.potential.structures import periodic_axes, unpacked
 
 TEST_TOLERANCE_EV, TIGHT_TOLERANCE_EV = 0.03, 0.003
 RELAXED_EV_PER_ANGSTROM = 0.04
 _FUNCTIONALS = {"lda": ("LDA", "CA"), "pbe": ("GGA", "PBE"), "pbesol": ("GGA", "PBEsol")}
-_RELAXATION = {"MD.TypeOfRun": "Broyden", "MD.Steps": "200", "MD.MaxForceTol": f"{RELAXED_EV_PER_ANGSTROM} eV/Ang"}
+_RELAXATION = {"MD.TypeOfRun": "Broyden", "MD.Steps": "40", "MD.MaxForceTol": f"{RELAXED_EV_PER_ANGSTROM} eV/Ang"}
 
 
 def settings(dft: Dft, site: Site) -> dict[str, Any]:
@@ -31,28 +36,54 @@ def settings(dft: Dft, site: Site) -> dict[str, Any]:
     return dft.model_dump(exclude={"fdf"})
 
 
-def for_cell(given: dict[str, Any], atoms: Atoms) -> dict[str, Any]:
-    """With the k-points of this cell. Its strained frames keep them, since another grid would shift their energy."""
+def for_cell(given: dict[str, Any], atoms: Atoms, known: Sequence[Atoms] = ()) -> dict[str, Any]:
+    """With the k-points of this cell, or of a `known` one like it, since another grid would shift the energy."""
     if "files" in given:
         return given
+    atoms = next((each for each in known if is_alike(each, atoms)), atoms)
     counts = np.ceil(given["kpoint_length"] * atoms.cell.reciprocal().lengths() - 1e-6).clip(1)
     return given | {"kpoints": np.where(periodic_axes(atoms), counts, 1).astype(int).tolist()}
 
 
-def check(given: dict[str, Any], atoms: Atoms, source: str, is_repeated: bool = False) -> None:
+def check(given: dict[str, Any], atoms: Atoms, source: str) -> None:
     """Raises InputError if the structure cannot be labelled with these settings."""
     if "files" not in given:
         if atoms.has("initial_magmoms") and not given["spin"]:
             raise InputError(f"{source} has magnetic moments; set `dft.spin`, or remove them")
         return
-    deck = SiestaInput(given["main"], given["files"], {}).deck
+    deck, own = _as_written(main := given["main"], tuple(given["files"].items()))
     if deck.number("NetCharge"):
-        raise InputError(f"{given['main']}: it has a NetCharge, and the potential has no charges")
-    if is_repeated and max(physics.kgrid(deck) or [1]) > 1:
+        raise InputError(f"{main}: it has a NetCharge, and the potential has no charges")
+    if deck.find("Geometry.Constraints"):
+        raise InputError(f"{main}: it has Geometry.Constraints, and exploring moves all atoms. Remove them")
+    if own is None:
+        return
+    bound = {}
+    if not np.array_equal(own.numbers, atoms.numbers):
+        bound = {"DM.InitSpin": "Give the structure initial moments instead", "Spin.Total": "Leave the moment free"}
+    if own.cell.rank == 3 and periodic_axes(atoms).any() and not is_alike(own, atoms):
+        bound |= {"kgrid.MonkhorstPack": "Use kgrid.Cutoff", "Mesh.Sizes": "Use MeshCutoff"}
+    for option in filter(deck.find, bound):
         raise InputError(
-            f"{given['main']}: its k-grid is for the cell as given, but {source} would be repeated to "
-            f"{len(atoms)} atoms. Use kgrid.Cutoff, or give a supercell and its grid, or lower `min_atoms`"
+            f"{main}: its {option} is for its own {len(own)} atoms and their cell, and {source} has {len(atoms)} in "
+            f"another. {bound[option]}. A structure with fewer atoms than `min_atoms` is repeated"
         )
+
+
+@lru_cache(1)
+def _as_written(main: str, files: tuple[tuple[str, Path], ...]) -> tuple[Deck, Atoms | None]:
+    """The user's input, and its structure if it has one."""
+    deck = SiestaInput(main, dict(files), {}).deck
+    with contextlib.suppress(InputError):
+        return deck, read_structures(dict(files)[main])[0]
+    return deck, None
+
+
+def is_alike(first: Atoms, second: Atoms) -> bool:
+    """Whether two cells differ by no more than a strain, where they are periodic."""
+    periodic = periodic_axes(second)
+    ratios = (first.cell.lengths() / second.cell.lengths())[periodic]
+    return bool((periodic_axes(first) == periodic).all() and np.allclose(ratios, 1, atol=0.15))
 
 
 def calculation(inputs: dict[str, Any]) -> Siesta | SiestaInput:

@@ -63,9 +63,9 @@ class Checks(Strict):
     """What the finished potential is put through. These runs are not part of the budget."""
 
     relax: bool = True
-    """Relax each structure, and the cell of the first, with the potential and then with SIESTA."""
+    """Relax the first ten structures, and the cell of the first, with the potential and then with SIESTA."""
     labels: bool = True
-    """Label one test frame again, with twice the mesh cutoff and a tight SCF. Not with `dft.fdf`."""
+    """Label one test frame as a training frame, and with twice the mesh cutoff and a tight SCF. Not with `dft.fdf`."""
     hot_runs: int = Field(10, ge=0, le=1000)
     """Runs at 4/3 of the highest temperature, which should lose no atom. One more runs at constant energy."""
     hot_ps: float = Field(10.0, gt=0, le=1000)
@@ -88,12 +88,13 @@ class PotentialParameters(Parameters):
     target_force_ev_per_angstrom: float = Field(0.0, ge=0)
     """Stop at this RMS error on training runs that were held out. Test frames play no part."""
     test_frames: int = Field(12, ge=0, le=10_000)
-    """Frames from runs of their own, labelled once the potential is final."""
+    """Frames from runs of their own, labelled once the potential is final, as far as the budget goes."""
     frames: Paths = Field(default_factory=list, max_length=100)
     """Files or folders of frames with energies and forces, made elsewhere with the same settings."""
     also_label: Paths = Field(default_factory=list, max_length=100)
     """Files or folders of frames for SIESTA to label in the first round, within the budget: what the potential should
     know, though its own dynamics do not lead there."""
+    max_failed_fraction: float = Field(0.2, ge=0, le=1)
     size: Annotated[Literal["accurate", "fast"], AnyCase] = "accurate"
     """`fast` runs about three times as fast, with larger errors."""
     dft: Dft = Dft.model_construct()

@@ -43,7 +43,9 @@ def _test(
     return scores, {"test_energies": table[:, [0, -1]].T, "test_forces": np.hstack(forces).astype(np.float32)}
 
 
-def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str | None, found: dict[str, Any]) -> str:
+def _summary(
+    parameters: PotentialParameters, last: dict[str, Any], ended: str | None, found: dict[str, Any], has_explored: bool
+) -> str:
     parts, test = [f"{last['frames']} frames from {last['core_hours']:.2g} core-hours"], last["test"]
     if test:
         errors = f"{test['force_rmse_ev_per_angstrom']:.3f} eV/Å and {test['energy_rmse_mev_per_atom']:.1f} meV/atom"
@@ -55,6 +57,10 @@ def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str |
         parts.append(
             f"ended at the budget, short of the target of {target:g} eV/Å" if target else "ended at the budget"
         )
+        if parameters.budget_core_hours and not has_explored:
+            parts.append("the budget did not reach to any exploring, so raise it")
+    elif ended == "failures":
+        parts.append("ended early, since a round's jobs all failed")
     elif ended:
         is_missed = test.get("force_rmse_ev_per_angstrom", 0) > target
         parts.append(f"ended at the target of {target:g} eV/Å" + (", which the test frames miss" if is_missed else ""))
@@ -62,6 +68,8 @@ def _summary(parameters: PotentialParameters, last: dict[str, Any], ended: str |
         parts.append(f"NOT STABLE within its range: {ran_away} test runs ran away, so the errors are too low")
     elif (hot := found.get("hot")) and (hot["atoms_lost"] or hot["ran_away"]):
         parts.append(f"NOT STABLE at {hot['temperature_k']} K")
+    if failed := found.get("failed"):
+        parts.append(f"{failed} test or check runs FAILED, and are in none of these figures")
     return "; ".join(parts)
 
 
@@ -76,8 +84,12 @@ def model(data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], by_roun
         )
         kept = {key: fit[key] for key in ("frames", "training_error", "held_out_error")}
         curve.append({"core_hours": hours, **kept, "test": score})
-    found = checks.results([*(each for each in samples if each.role not in _RUNS), *data.samples(*_RUNS)])
+    final = by_round[max(by_round)]
+    trials = [*(each for each in samples if each.role not in _RUNS), *data.samples(*_RUNS)]
+    found = checks.results([each for each in trials if each.inputs.get("_fit") == final.folder.name])
     ended, known = rounds.ending(parameters, samples, fits[-1]), fits[-1]["range"]
+    if not ended and data.round > max(by_round):
+        ended = "failures"
     card = {
         "lammps": scripts.loading(known["elements"]),
         "form": f"linear ACE with {fits[-1]['functions']} functions, and a ZBL core",
@@ -92,7 +104,7 @@ def model(data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], by_roun
     }
     metrics = {"test": scores[-1], "rounds": curve, "checks": found, "ridge_penalty": fits[-1]["penalty"]}
     return Model(
-        NAME, _summary(parameters, curve[-1], ended, found), metrics, by_round[max(by_round)].arrays() | points, card
+        NAME, _summary(parameters, curve[-1], ended, found, len(curve) > 1), metrics, final.arrays() | points, card
     )
 
 

@@ -28,6 +28,9 @@ def dynamics(symbols: Sequence[str]) -> str:
     lines += [
         "pair_modify pair pace 1 compute yes",
         "thermo_style custom step temp pe etotal",
+        # A structure that is far from relaxed would be thrown into the core by its first swing.
+        "minimize 0 3 4 8",
+        "reset_timestep 0",
         "timestep ${timestep}",
         # Half of the kinetic energy goes into the bonds at once.
         "velocity all create $(2*v_kelvin) ${seed} dist gaussian mom yes",

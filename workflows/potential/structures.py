@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from analysis.potential.basis import Basis
 from analysis.potential.descriptors import Pairs
-from orchestrator.engines.siesta.structure import periodic_axes
+from orchestrator.engines.siesta import structure as siesta_structure
 from orchestrator.errors import InputError
 from orchestrator.formats.bonds import close_pairs
 from orchestrator.formats.structures import named_structures, structure_files
 
 MAX_STRUCTURES, MAX_ELEMENTS, MAX_ATOMS = 100, 4, 500
-VACUUM_ANGSTROM = 10.0
+VACUUM_ANGSTROM, _CONTACT_ANGSTROM = 10.0, 4.5
 _MAX_ROW_BYTES = 14 * 2**20
 
 
@@ -46,7 +46,6 @@ class Start:
     atoms: Atoms
     periodic: NDArray[np.bool_]
     """The cell vectors along which there is no vacuum."""
-    is_repeated: bool
 
 
 def packed(atoms: Atoms) -> dict[str, Any]:
@@ -69,6 +68,13 @@ def neighbours(atoms: Atoms, reach: float) -> Pairs:
     return Pairs(pairs.first[order], pairs.second[order], pairs.vectors[order])
 
 
+def periodic_axes(atoms: Atoms) -> NDArray[np.bool_]:
+    """The cell vectors along which there is no vacuum, be the solid held by bonds or not."""
+    return np.asarray(
+        siesta_structure.periodic_axes(atoms) | (siesta_structure.empty_layers(atoms) < _CONTACT_ANGSTROM)
+    )
+
+
 def in_box(given: Atoms, source: str) -> tuple[Atoms, NDArray[np.float64]]:
     """The atoms in a periodic cell with vacuum along open directions, turned as LAMMPS wants; and the rotation.
 
@@ -78,6 +84,8 @@ def in_box(given: Atoms, source: str) -> tuple[Atoms, NDArray[np.float64]]:
         raise InputError(f"{source}: a coordinate is not a finite number")
     if given.info.get("charge") or abs(given.get_initial_charges().sum()) > 0.01:
         raise InputError(f"{source}: it is charged, and the potential has no charges")
+    if given.info.get("multiplicity", 1) != 1 and not given.get_initial_magnetic_moments().any():
+        raise InputError(f"{source}: it has unpaired electrons. Give its atoms initial moments, and set `dft.spin`")
     if np.linalg.matrix_rank(given.cell.array[given.pbc]) < given.pbc.sum():
         raise InputError(f"{source}: it is periodic in a direction in which its cell has no extent")
     atoms = Atoms(given.numbers, given.positions, cell=given.cell.array * given.pbc[:, None], pbc=True)
@@ -114,7 +122,7 @@ def starts(paths: Sequence[Path], min_atoms: int) -> list[Start]:
         name = " ".join(str(given.info.get("name", path.stem)).split())[:60]
         if any(each.name == name for each in found):
             name = f"{name} {len(found) + 1}"
-        found.append(Start(name, atoms.repeat(repeats), periodic, bool(repeats.max() > 1)))
+        found.append(Start(name, atoms.repeat(repeats), periodic))
     return found
 
 

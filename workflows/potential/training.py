@@ -1,8 +1,8 @@
-"""The fit of one round, from frames that pass through once."""
+"""The fit of one round, from frames that only pass through."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,17 +10,15 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from analysis.potential import yace
-from analysis.potential.basis import Basis
+from analysis.potential.basis import Array, Basis
 from analysis.potential.fitting import PENALTIES, Sums
 from orchestrator.dataset import Dataset, Sample
 from workflows.potential import dynamics, scripts, structures
-from workflows.potential.fitted import Fitted, Range
+from workflows.potential.fitted import CORE, Fitted, Range
 
 METHOD = 1
 """Raise it when the fit changes, so that kept fits are made again."""
 HELD_OUT_EVERY = 5
-CORE = 0.95
-"""The repulsive core sets in at this share of the shortest distance in the frames."""
 
 
 def fitted(data: Dataset, frames: Sequence[Sample], basis: Basis, products: int, seed: int) -> Fitted:
@@ -30,21 +28,37 @@ def fitted(data: Dataset, frames: Sequence[Sample], basis: Basis, products: int,
     return Fitted(data.kept(key, partial(_fit, data, set(ids), basis, products, seed)))
 
 
+def _is_held_out(sample: Sample) -> bool:
+    return bool(sample.inputs["run"] % HELD_OUT_EVERY == HELD_OUT_EVERY - 1)
+
+
+def _force_error(frames: Iterable[Sample], coefficients: Array) -> float:
+    squares, count = 0.0, 0
+    for sample in frames:
+        errors = sample.features["rows"][1:] @ coefficients - np.ravel(sample.result["forces"])
+        squares, count = squares + errors @ errors, count + len(errors)
+    return float(squares / count) ** 0.5
+
+
 def _fit(data: Dataset, ids: set[str], basis: Basis, products: int, seed: int, folder: Path) -> None:
     """Every fifth run is held out, to choose the penalty and to tell the error. The potential then learns from all."""
     learnt, held_out = Sums(basis), Sums(basis)
     shortest, crowding = np.full((len(basis.numbers),) * 2, basis.cutoff), [np.inf, 0.0]
-    for sample in (each for each in data.samples("train") if each.job_id in ids):
-        part = held_out if sample.inputs["run"] % HELD_OUT_EVERY == HELD_OUT_EVERY - 1 else learnt
+
+    def frames() -> Iterator[Sample]:
+        return (each for each in data.samples("train") if each.job_id in ids)
+
+    for sample in frames():
+        part = held_out if _is_held_out(sample) else learnt
         numbers, forces = np.array(sample.inputs["_atoms"]["numbers"]), np.array(sample.result["forces"])
         part.add(sample.features["rows"], numbers, sample.result["free_energy_ev"], forces)
         shortest, (least, most) = np.minimum(shortest, sample.features["shortest"]), sample.features["crowding"]
         crowding = [min(crowding[0], least), max(crowding[1], most)]
-    penalty, error = float(PENALTIES[-2]), None
+    penalty, blind = float(PENALTIES[-2]), None
     if learnt.frames and held_out.frames:
         equations = learnt.equations()
         penalty = equations.best_penalty(held_out)
-        error = held_out.force_error(equations.solve(penalty, products).coefficients)
+        blind = equations.solve(penalty, products).coefficients
     every = learnt + held_out
     fit, symbols = every.equations().solve(penalty, products), [chemical_symbols[each] for each in basis.numbers]
     # A pair that has never been bonded would otherwise meet its core at the cutoff.
@@ -66,5 +80,6 @@ def _fit(data: Dataset, ids: set[str], basis: Basis, products: int, seed: int, f
         "functions": len(fit.kept),
         "penalty": penalty,
     }
-    facts |= {"training_error": every.force_error(fit.coefficients), "held_out_error": error}
+    facts["training_error"] = _force_error(frames(), fit.coefficients)
+    facts["held_out_error"] = None if blind is None else _force_error(filter(_is_held_out, frames()), blind)
     Fitted(folder).save(known, facts, fit.coefficients, fit.offsets)

@@ -18,7 +18,7 @@ STRAIN = 0.01
 FITTED = Path(workflows.__file__).with_name("potential") / "shipped" / "potential.yace"
 RELAXED_SCALE = np.array([0.9988, 0.9976])
 """What the paper's NPT stage does to the 1.40 Å lattice with AIREBO, to within the 0.2% by which its runs differ."""
-_RELAXATION = ["fix box all box/relax x 0 y 0 couple xy", "minimize 0 0.01 40 80", "unfix box"]
+_RELAXATION = ["fix box all box/relax x 0 y 0 couple xy vmax 0.002", "minimize 0 0.3 80 160", "unfix box"]
 """Finds the lattice of any other potential."""
 _WAVE_SPEED = 23.0
 """Of long ripples at 1% strain, in Å per ps."""

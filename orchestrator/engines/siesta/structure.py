@@ -111,14 +111,18 @@ def with_velocities(atoms: Atoms, species: Sequence[object]) -> str | None:
     return "\n".join([*cell, str(len(atoms)), *lines, ""])
 
 
+def empty_layers(atoms: Atoms) -> NDArray[np.float64]:
+    """Across each cell vector, the thickest layer without an atom, in Å."""
+    inverse = np.linalg.inv(atoms.cell.array)
+    scaled = np.sort(atoms.positions @ inverse % 1, axis=0)
+    return np.asarray(np.diff(scaled, axis=0, append=scaled[:1] + 1).max(axis=0) / np.linalg.norm(inverse, axis=0))
+
+
 def periodic_axes(atoms: Atoms) -> NDArray[np.bool_]:
     """The cell vectors along which the atoms touch their images. `pbc` cannot tell: SIESTA repeats every cell."""
     if atoms.cell.rank < 3:
         return np.zeros(3, bool)
-    inverse = np.linalg.inv(atoms.cell.array)
-    scaled = np.sort(atoms.positions @ inverse % 1, axis=0)
-    empty = np.diff(scaled, axis=0, append=scaled[:1] + 1).max(axis=0) / np.linalg.norm(inverse, axis=0)
-    if empty.min() > _VACUUM_ANGSTROM:
+    if (empty := empty_layers(atoms)).min() > _VACUUM_ANGSTROM:
         return np.zeros(3, bool)
     bonded = _endless_bonds(atoms)
     # The layers of graphite share no bond, nor do the molecules of a crystal, but no vacuum parts them.
