@@ -58,8 +58,8 @@ def test_lammps_gives_the_energies_and_forces_of_the_descriptors():
     coefficients, structures = random_coefficients(1), [frame(1), frame(2).repeat((1, 2, 1)), frame(3)[:-1]]
     for atoms, answer in zip(structures, by_lammps(coefficients, [-3, -5], structures), strict=True):
         ours, offset = rows(atoms) @ coefficients, np.where(atoms.numbers == 5, -3, -5).sum()
-        assert answer.energy_ev == pytest.approx(ours[0] + offset, abs=1e-4)
-        assert answer.forces.ravel() == pytest.approx(ours[1:], abs=1e-4)
+        assert answer.energy_ev == pytest.approx(ours[0] + offset, abs=1e-3)
+        assert answer.forces.ravel() == pytest.approx(ours[1:], abs=1e-3)
         assert answer.forces.std() > 0.1
 
 

@@ -13,6 +13,7 @@ from analysis.vibration.familiarity import Texture
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
 from orchestrator.engines.calculation import Attempt
+from orchestrator.engines.lammps import Trajectory
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
 from orchestrator.host.workspace import Workspace
@@ -244,13 +245,9 @@ def test_an_ambiguous_map_is_refused_with_the_cause(tmp_path, text, reason):
 
 
 def test_with_another_potential_the_strain_counts_from_its_own_lattice(tmp_path):
-    from orchestrator.engines.calculation import Attempt
-    from orchestrator.engines.lammps import Trajectory
-    from orchestrator.host.site import Site
-
     sheets = {"train": {"count": 1, "rows": 6, "columns": 3, "min_defects": 0, "max_defects": 0}}
     given = {"name": "own", "sheets": sheets, "potential": "Fitted", "strain": 0.02, "stretch": False, "sample_ps": 0.5}
-    campaign = VacancyCampaign(VacancyCampaign.parameter_type(**given))
+    campaign = VacancyCampaign(VacancyParameters(**given))
     (job,) = campaign.jobs()
     (calculation := campaign.calculation(job.inputs)).run(Attempt(tmp_path / "1", Site()))
     bond = 1.4 * Trajectory.read(tmp_path / "1").cells[-1, 0, 0] / calculation.atoms.cell[0, 0]
