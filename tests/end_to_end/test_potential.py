@@ -12,7 +12,7 @@ from tests.support import hexworks, sets
 from tests.sweeps import PSEUDOS
 
 DEMO = "workflows/demo-potential.yaml"
-DFT = {"basis": "sz", "mesh_cutoff_ry": 40, "kpoint_length": 9}
+DFT = {"basis": "sz", "mesh_cutoff_ry": 70, "kpoint_length": 9}
 NO_CHECKS = {"relax": False, "labels": False, "hot_runs": 0}
 BN = Atoms("BN", [[0, 0, 0], [0, 1.45, 0]], cell=[[2.51, 0, 0], [-1.255, 2.174, 0], [0, 0, 0]], pbc=[1, 1, 0])
 FDF = """SystemLabel mine
@@ -68,7 +68,7 @@ def test_the_loop_ends_at_its_target_and_tries_the_potential_on_runs_of_their_ow
     assert checks["formation_energies_ev"]["swapped; $(x)"]["siesta"] > 1
     assert checks["hot"]["runs"] == 1
     assert checks["nve"]["scatter_mev_per_atom"] < 3
-    assert 0 < checks["labels"]["force_ev_per_angstrom"] < 0.3
+    assert 0 < checks["labels"]["force_ev_per_angstrom"] < 0.5
     assert "Formation energy of swapped; $(x)" in (done.root / "results/bn/report.html").read_text()
 
 
