@@ -39,11 +39,11 @@ def tables(model: Model) -> Iterator[tuple[str, list[dict[str, object]]]]:
 def all_figures(model: Model) -> Iterator[tuple[str, Figure]]:
     """The parity plots, once there are test frames, and the learning curve."""
     if "test_forces" in model.arrays:
-        figure, axes = plots.panels(2, 2, height=3.1)
+        figure, panels = plots.panels(2, 2, height=3.1)
         (truth, predicted), forces = model.arrays["test_energies"], model.arrays["test_forces"]
-        plots.parity(axes[:2], {"test": (forces[0], forces[1])}, "forces", "force (eV/Å)")
+        plots.parity(panels[:2], {"test": (forces[0], forces[1])}, "forces", "force (eV/Å)")
         energies = 1e3 * (truth - truth.min()), 1e3 * (predicted - truth.min())
-        plots.parity(axes[2:], {"test": energies}, "energies", "energy (meV/atom)")
+        plots.parity(panels[2:], {"test": energies}, "energies", "energy (meV/atom)")
         yield "The test frames, from runs that had no part in training. Energies count from the lowest.", figure
     figure, (axes,) = plots.panels(1, height=3.4)
     curve = model.metrics["rounds"]
