@@ -123,6 +123,8 @@ class Agent:
             for pipe in self.busy:
                 os.kill(self.processes[pipe].pid or 0, signal.SIGUSR1)
             return
+        if "fw_id" not in order:
+            return self._load(order["kind"])
         idle = [each for each in self.processes if each not in self.busy and each not in self.single_use]
         pipe = idle[0] if idle and not order["gpus"] else self._start_worker(order["kind"])
         if order["gpus"]:
@@ -131,10 +133,13 @@ class Agent:
         with contextlib.suppress(OSError):  # A worker that has just died is collected next.
             pipe.send(order)
 
-    def _start_worker(self, kind: str | None) -> Connection:
-        # Workers inherit what is loaded here, so a wide node loads it once. They report any failure themselves.
+    def _load(self, kind: str | None) -> None:
+        """Workers inherit what is loaded here, so a wide node loads it once. They report any failure themselves."""
         with contextlib.suppress(Exception):
             _ = code.own_version(), Address.of(self.workspace), kind and code.campaign_class(kind, self.workspace.root)
+
+    def _start_worker(self, kind: str | None) -> Connection:
+        self._load(kind)
         ours, theirs = multiprocessing.Pipe()
 
         def start(parent: int = os.getpid()) -> None:

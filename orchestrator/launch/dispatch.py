@@ -144,7 +144,8 @@ class Dispatcher:
         elif kind:
             yield kind
         has_free_gpu = any(node.room.is_open and node.room.free.gpus for node in self._nodes)
-        if has_free_gpu and not all(each.claims[0].gpus for each in self.running.values()):
+        jobs = (each for each in self.running.values() if each.ticket.kind.engine)
+        if has_free_gpu and not all(each.claims[0].gpus for each in jobs):
             yield from (each for each in self.ready_kinds() if not self._obstacle(each) and self.needs(each).share.gpus)
 
     def _first_of(self, kinds: Iterator[Kind]) -> Started | None:

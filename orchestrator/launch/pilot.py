@@ -50,6 +50,7 @@ class Pilot:
         if allocation:
             surplus = {} if cores else allocation.surplus()
             self._idle = IdleCores(store, self.nodes, self._dispatcher, surplus, self.site.lost_after_seconds / 6)
+        self._announced: set[str | None] = {None}
         self._reserved: Ticket | None = None
         self._most_workers, self._admitted, self._admitted_until = 0, math.inf, 0.0
         self.launched = 0
@@ -142,7 +143,12 @@ class Pilot:
         order: dict[str, Any] = {"fw_id": ticket.fw_id, "deadline": self.deadline, "proven": sorted(node.proven)}
         order |= {"ours": bool(ticket.task), "is_new": ticket.is_new, "hosts": [room.name for room in rooms]}
         order["gpus"] = {claim.room.name: claim.gpus for claim in claims if claim.gpus}
-        node.send({**order, "kind": self._kind_of(ticket.campaign) if ticket.campaign else None})
+        kind = self._kind_of(ticket.campaign) if ticket.campaign else None
+        node.send({**order, "kind": kind})
+        if kind not in self._announced:  # The other nodes import the campaign's code before their first job is due.
+            self._announced.add(kind)
+            for other in self.nodes:
+                other.send({"kind": kind})
         return True
 
     def _collect(self, timeout: float) -> bool:

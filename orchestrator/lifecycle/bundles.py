@@ -12,6 +12,7 @@ from typing import Any
 
 from orchestrator.campaign import MAX_BUNDLE
 from orchestrator.host.files import canonical
+from orchestrator.host.site import Site
 from orchestrator.store import Store
 from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument, JobDocument
@@ -39,10 +40,16 @@ def enqueue(store: Store, campaign: CampaignDocument, jobs: Iterable[JobDocument
         for job in batch:
             alike[job["engine"], canonical(asked) if (asked := job.get("resources")) else ""].append(job)
         specs = []
-        for same in alike.values():
+        # The widest go first, while the nodes are still empty. Narrow jobs then fill the gaps.
+        for same in sorted(alike.values(), key=lambda same: _width(store, same[0]), reverse=True):
             cuts = _cut([job["estimate_seconds"] for job in same], size, SHARES)
             specs += [_spec(same[cut]) for cut in cuts]
         _add(store, campaign["_id"], specs, priority)
+
+
+def _width(store: Store, job: JobDocument) -> tuple[int, int]:
+    needs = (store.workspace.site if store.workspace else Site()).needs(job["engine"], job.get("resources"))
+    return needs.cores, needs.share.gpus
 
 
 def hand_on(

@@ -23,7 +23,6 @@ class Mixed(Campaign):
     parameter_type = SelftestParameters
 
     def jobs(self):
-        """The wide job comes second, so that the nodes must be emptied for it."""
         count, seconds = self.parameters.jobs, self.parameters.seconds
         counts = {"siesta": max(2, count // 4), "wide": 1, "gpu": count, "single": 3 * count}
         for role, number in counts.items():

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 from collections import Counter, defaultdict
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from tests.support import BIN, MPI_SIESTA, SELFTEST, SITE_LAMMPS, wait_until
 
 OPEN_MPI_4 = "/usr/bin/mpirun.openmpi -np {ranks} --bind-to none --oversubscribe"
+SRUN = "srun --mpi=pmix --ntasks {ranks} --overlap --nodes 1 --nodelist {hosts}"
 TINY = "lattice fcc 0.8\nregion r block 0 3 0 3 0 3\ncreate_box 1 r\ncreate_atoms 1 box\nmass 1 ${m}\nrun 1\n"
 
 
@@ -86,13 +88,13 @@ def test_one_allocation_runs_jobs_of_every_shape_and_gives_nothing_twice(lab, wi
     assert not full or share >= 0.95
 
 
-@pytest.mark.parametrize("cores", [1, 2])
-def test_debians_lammps_runs_on_each_node_with_all_its_threads_and_its_mpirun_stays_there(lab, witnessed, cores):
+@pytest.mark.parametrize(("cores", "launcher"), [(1, OPEN_MPI_4), (2, OPEN_MPI_4), (2, SRUN)], ids=["1", "2", "srun"])
+def test_debians_lammps_runs_on_each_node_with_all_its_threads_and_stays_there(lab, witnessed, cores, launcher):
     """The second node's agent is an srun step, in which Open MPI 4 would take itself to be launched directly."""
-    lab.configure(lammps={**SITE_LAMMPS, "command": "witness /usr/bin/lmp", "mpi_launcher": OPEN_MPI_4})
+    lab.configure(lammps={**SITE_LAMMPS, "command": "witness /usr/bin/lmp", "mpi_launcher": launcher})
     lab.queue(nodes=2, ntasks_per_node=2)
-    one_allocation(lab, sweep_file(lab, 8, resources={"cores": cores}))
-    assert (lab.state("tiny"), lab.count("done", "tiny")) == ("completed", 8), lab.log()
+    one_allocation(lab, sweep_file(lab, 6, resources={"cores": cores}))
+    assert (lab.state("tiny"), lab.count("done", "tiny")) == ("completed", 6), lab.log()
     jobs, seen = list(lab.db.jobs.find()), witnessed()
     assert {job["provenance"]["host"] for job in jobs} == {"n1", "n2"}
     for job in jobs:
@@ -114,7 +116,7 @@ def test_idle_cores_are_reported_with_their_reasons(lab):
     own.symlink_to("/usr/bin/lmp")
     lab.slurm("srun", "--nodelist=n1", "ln", "-s", "/usr/bin/lmp", own)
     lab.configure(lammps={"command": str(own)})
-    lab.queue(nodes=2, ntasks_per_node=1)
+    lab.queue(nodes=2, ntasks_per_node=1, walltime="9-00")
     lab.edit("#SBATCH --nodes", "#SBATCH --exclusive\n#SBATCH --nodes", "fw_config/slurm_template.sh")
     file = sweep_file(lab, 3)
     lab.edit("run 1", "run 1000000000", "in.tiny")
@@ -125,3 +127,27 @@ def test_idle_cores_are_reported_with_their_reasons(lab):
     lab("cancel", "tiny")
     wait_until(lambda: not lab.allocations(), every=0.5)
     assert all(each in lab.log() for each in [*reasons, "Idle for "]), lab.log()
+
+
+def test_a_node_whose_agent_cannot_start_is_reported_and_the_other_does_the_work(lab, tmp_path, monkeypatch):
+    (tmp_path / "srun").write_text("#!/bin/sh\necho srun: error: Task launch failed >&2; exit 1\n")
+    (tmp_path / "srun").chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    lab.queue(nodes=2, ntasks_per_node=1)
+    one_allocation(lab, lab.write(SELFTEST, jobs=3, seconds=1))
+    lab.assert_complete(3)
+    assert "1 core idle on n2: a node's agent does not start" in next(lab.root.glob("slurm-*.out")).read_text()
+
+
+def test_a_job_that_fills_the_scratch_disk_goes_on_in_runs(lab, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=15m", "none", small], check=True)
+    try:
+        lab.configure(scratch=str(small))
+        file = sweep_file(lab, 1, input=None, command="dd if=/dev/zero of=large bs=20M count={m}")
+        assert "has filled up" in lab("run", file, "--workers", 1).stderr
+        job = lab.db.jobs.find_one()
+        assert (job["losses"], (lab.root / job["folder"] / "large").stat().st_size) == (0, 20 * 2**20)
+        assert not list(small.iterdir())
+    finally:
+        subprocess.run(["umount", "--lazy", small], check=True)

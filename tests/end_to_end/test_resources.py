@@ -7,6 +7,8 @@ from itertools import combinations
 
 import psutil
 
+from orchestrator.host.workspace import Workspace
+from orchestrator.launch.pilot import Pilot
 from tests.support import SELFTEST, TINY_VACANCY, VACANCY, sets, wait_until
 
 MIXED = """
@@ -60,6 +62,14 @@ def test_a_job_that_cannot_fit_says_so_and_runs_under_the_same_id_once_it_asks_f
     assert (lab.db.jobs.distinct("_id"), len(first)) == (ids, 1)
     assert first.items() <= lab.attempts().items()
     assert [row.get("y", row.get("x")) for row in lab.rows("wide")] == [2, 1]
+
+
+def test_a_pilot_starts_no_more_workers_than_the_database_admits_and_says_so(lab, monkeypatch, capfd):
+    lab("add", lab.campaign("", jobs=4, bundle=1))
+    monkeypatch.setattr(lab.store, "room_for_workers", lambda: 0)
+    Pilot(Workspace(lab.root), lab.store, cores=3, campaign="toy").run()
+    assert (lab.state("toy"), len(lab.db.jobs.distinct("worker"))) == ("completed", 1)
+    assert "Some cores are idle, because the database admits no more connections" in capfd.readouterr().err
 
 
 def test_resources_that_make_no_sense_are_bad_input(lab):
