@@ -48,7 +48,9 @@ def enqueue(store: Store, campaign: CampaignDocument, jobs: Iterable[JobDocument
 
 
 def _width(store: Store, job: JobDocument) -> tuple[int, int]:
-    needs = (store.workspace.site if store.workspace else Site()).needs(job["engine"], job.get("resources"))
+    needs = (store.workspace.site if store.workspace else Site.model_construct()).needs(
+        job["engine"], job.get("resources")
+    )
     return needs.cores, needs.share.gpus
 
 

@@ -10,7 +10,7 @@ from tests.support import BIN, CHECKOUT, GAP, MPI_SIESTA, SELFTEST, TINY_GAP, TI
 from workflows.gap.campaign import GapCampaign
 
 LONG_SHEET = {
-    "sample_ps": 12,
+    "sample_ps": 5,
     "timestep_fs": 1,
     "sheets": {"train": {"count": 1, "rows": 22, "columns": 11, "max_defects": 1}},
     "detector": {"maps": 10},
@@ -76,7 +76,7 @@ def test_a_cancelled_reservation_goes_back_to_the_queue_and_a_live_one_does_not(
 
 
 def test_feed_carries_a_job_on_scratch_through_preemption_and_slurms_warning_signal(lab):
-    lab.configure(scratch=str(lab.local_disk / "scratch"))
+    lab.configure(scratch=str(lab.local_disk / "scratch"), checkpoint_seconds=300)
     lab("add", VACANCY, *sets(**LONG_SHEET))
     feeding, attempts = lab.start("feed", "--allocations", 1), set()
 
