@@ -109,3 +109,11 @@ def test_leaving_out_the_bundle_of_a_finished_campaign_does_not_revise_it(lab):
     lab("run", SELFTEST, *sets(jobs=40, seconds=0, bundle=1))
     assert len(listed(lab)) == 40
     assert "complete already" in lab("add", SELFTEST, *sets(jobs=40, seconds=0)).stdout
+
+
+def test_a_reduce_takes_fewer_jobs_after_losses_and_the_next_takes_the_rest(lab):
+    lab.stock(f"lpad add {lab.campaign('', jobs=100, bundle=100)}; rlaunch rapidfire --nlaunches 2")
+    lab.db.campaigns.update_one({}, {"$set": {"losses": 7}})
+    for reduced in (5000 // 2**7, 100):
+        lab.stock("rlaunch singleshot")
+        assert lab.db.features.count_documents({}) == reduced
