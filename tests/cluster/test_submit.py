@@ -219,8 +219,13 @@ def test_between_allocations_commands_work_and_retry_goes_on_under_a_higher_limi
     site.drain()
     assert (site.status()["state"], site.lines("mail")) == ("completed", ["paused", "completed"])
     assert not [path for path in (lab.root / ".hexworks/submitted").iterdir() if "WATCH" in path.read_text()]
-    lab("db", "start")
+    lab("db", "start", env=site.environment)
     assert lab.server.process("keeper")
+
+    # The watch on which every test here relies does notice a second server.
+    subprocess.run(["mongod", "--version", "--dbpath", lab.root / ".hexworks/db"], env=site.environment, check=True)
+    assert len(site.lines("overlaps")) == 1
+    (site.folder / "overlaps").write_text("")
 
 
 def test_a_chain_that_cannot_work_ends_and_says_why(site):
