@@ -14,11 +14,11 @@ from workflows.vacancy import SHIPPED, training
 
 def run(quick: bool) -> None:
     """The campaign trains nothing, so its one set can have any name."""
-    sheets = "{train: {count: %d, rows: %d, columns: %d, min_defects: 5}}" % ((1, 38, 19) if quick else (6, 50, 25))  # noqa: UP031
+    sheets = f"{{train: {{count: {1 if quick else 6}, rows: 38, columns: 19, min_defects: 5}}}}"
     detector, random = Detector.from_arrays(Model.load(SHIPPED / "detector.npz").arrays), np.random.default_rng(0)
     with workspace() as (place, _):
         options = sets(potential="fitted", sheets=sheets, detector="{maps: 0}", paper="{meshes: []}")
-        hexworks(place.root, "run", "workflows/vacancy.yaml", *options)
+        hexworks(place.root, "run", "workflows/vacancy.yaml", "--workers", 1, *options)
         samples = list(open_campaign("vacancy", place.root).samples())
     found = [training.sheet_data(each) for each in samples]
     print(f"{len(found)} sheets, {sum(len(each.vacancies) for each in found)} vacancies,", end=" ")
