@@ -41,7 +41,7 @@ def by_compute_pace(atoms: Atoms, text: str, frames: int, folder: Path) -> float
     ase.io.write(folder / "data", atoms, "lammps-data", masses=True)
     lines = ["units metal", "read_data data", "pair_style zero 5", "pair_coeff * *", "compute b all pace all.yace 0 0"]
     (folder / "in").write_text(
-        "\n".join([*lines, "thermo_style custom step c_b[1][1]", "thermo 1", f"run {frames - 1}", ""])
+        "\n".join([*lines, "thermo_style custom step pe c_b[1][1]", "thermo 1", f"run {frames - 1}", ""])
     )
     with timed() as cost:
         subprocess.run([*Lammps.command(Site(), 1), "-in", "in", "-screen", "none"], cwd=folder, check=True)

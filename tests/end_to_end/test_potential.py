@@ -133,7 +133,7 @@ def test_a_users_fdf_labels_single_points_until_the_budget_is_spent(lab):
     assert "ended at the budget, short of the target" in said
     bonds = {
         role: [
-            np.linalg.norm(np.subtract(*row["result_structure"]["positions"]))
+            Atoms(**row["result_structure"] | {"pbc": True}).get_distance(0, 1, mic=True)
             for row in lab.view("bn").results({"role": role})
         ]
         for role in ("train", "relaxed")

@@ -251,6 +251,6 @@ def test_with_another_potential_the_strain_counts_from_its_own_lattice(tmp_path)
     (job,) = campaign.jobs()
     (calculation := campaign.calculation(job.inputs)).run(Attempt(tmp_path / "1", Site()))
     bond = 1.4 * Trajectory.read(tmp_path / "1").cells[-1, 0, 0] / calculation.atoms.cell[0, 0]
-    assert bond / 1.02 == pytest.approx(1.428, abs=0.006)  # SIESTA's, with the settings of the potential.
+    assert bond / 1.02 == pytest.approx(1.414, abs=0.003)  # SIESTA's, with the settings of the potential.
     assert "2% biaxial strain" in campaign.methods()
     assert "AIREBO" not in campaign.methods()

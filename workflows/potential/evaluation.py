@@ -22,6 +22,9 @@ from orchestrator.models import Model
 from workflows.potential import fitted, scripts
 from workflows.potential.dynamics import KNOWN
 
+_ENERGY_FOR_FORCE_ANGSTROM = 0.02
+"""Fits err by about this many eV/atom in the energy for each eV/Å in the forces."""
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -30,7 +33,7 @@ class Answer:
     energy_ev: float
     forces: NDArray[np.float64]
     doubts: NDArray[np.float64]
-    """About each atom's force, in units of the typical error of a training force."""
+    """About each atom's force or energy, in units of the typical error of a training force."""
 
     def objection(self) -> str | None:
         """Why it cannot be trusted."""
@@ -68,10 +71,13 @@ def evaluate(model: Model, structures: Sequence[Atoms]) -> list[Answer]:
         words = [*command, "-in", "in.lammps", "-screen", "none", "-nocite"]
         if subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, check=False).returncode:
             raise WorkError(f"LAMMPS failed on the potential. It said:\n{last_lines(folder / 'log.lammps')}")
-        energies = thermo.read_log(folder / "log.lammps")[0]["PotEng"]
+        energies = np.transpose([table["PotEng"] for table in thermo.read_log(folder / "log.lammps")])
         dumps = [binary_frames(folder / f"{each}.bin") for each in (scripts.POTENTIAL, *scripts.DOUBTS)]
         answers = []
-        for energy, *frames in zip(energies, *dumps, strict=True):
+        for (energy, *shifts), *frames in zip(energies, *dumps, strict=True):
             forces, *changes = (frame.column("fx", "fy", "fz") for frame in frames)
-            answers.append(Answer(float(energy), forces, np.sqrt(np.mean(np.square(changes), axis=0)).max(axis=1)))
+            doubts = np.sqrt(np.mean(np.square(changes), axis=0)).max(axis=1)
+            # In a perfect lattice all forces vanish, however strange it is, so the energy must tell.
+            shared = np.sqrt(np.mean(np.square(shifts))) / len(forces) / _ENERGY_FOR_FORCE_ANGSTROM
+            answers.append(Answer(float(energy), forces, np.maximum(doubts, shared)))
         return answers
