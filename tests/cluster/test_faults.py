@@ -103,7 +103,7 @@ def test_another_user_can_neither_read_the_password_nor_use_the_database(lab):
     _, options = database.connection(Workspace(lab.root))
     client = f"""
 import os, pymongo
-client = pymongo.MongoClient("{options["host"]}", {options["port"]}, tlsInsecure=True)
+client = pymongo.MongoClient("{options["host"]}", {options["port"]}, tls=True, tlsInsecure=True)
 client.admin.command("ping")
 folder = os.open(".", os.O_RDONLY)
 os.setgroups([]), os.setgid(65534), os.setuid(65534)
