@@ -1,17 +1,12 @@
-"""The shipped potential's MD beside AIREBO's, and our descriptors beside LAMMPS's `compute pace`."""
+"""The shipped potential's MD beside AIREBO's."""
 
 from __future__ import annotations
 
 import json
-import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
-import ase.io
-import numpy as np
 from ase import Atoms
 
-from analysis.potential import descriptors, yace
 from benchmarks.common import Row, hexworks, scratch, sets, timed, workspace
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps import AIREBO, Lammps, Potential, Stage
@@ -35,19 +30,6 @@ def microseconds(atoms: Atoms, potential: Potential, steps: int) -> float:
     return 1e6 * (costs[1] - costs[0]) / steps / len(atoms)
 
 
-def by_compute_pace(atoms: Atoms, text: str, frames: int, folder: Path) -> float:
-    """Seconds for the descriptors and their gradients of so many frames, in one LAMMPS."""
-    (folder / "all.yace").write_text(text)
-    ase.io.write(folder / "data", atoms, "lammps-data", masses=True)
-    lines = ["units metal", "read_data data", "pair_style zero 5", "pair_coeff * *", "compute b all pace all.yace 0 0"]
-    (folder / "in").write_text(
-        "\n".join([*lines, "thermo_style custom step pe c_b[1][1]", "thermo 1", f"run {frames - 1}", ""])
-    )
-    with timed() as cost:
-        subprocess.run([*Lammps.command(Site(), 1), "-in", "in", "-screen", "none"], cwd=folder, check=True)
-    return cost.cpu
-
-
 def run(quick: bool) -> Iterator[Row]:
     """The `fast` potential is fitted here, to the shipped frames."""
     starts = structures.starts([SHIPPED.parents[1] / "examples/graphene.extxyz"], 1)
@@ -59,11 +41,3 @@ def run(quick: bool) -> Iterator[Row]:
             ours = microseconds(sheet, Potential(pair_style="pace", files=[folder / "potential.yace"]), count)
             note = json.loads((folder / "potential.json").read_text())["summary"].split("; ")[1]
             yield Row(f"MD of {len(sheet)} atoms, `{size}` potential", "µs per atom-step", "AIREBO", airebo, ours, note)
-    basis, atoms, frames = structures.basis_for(starts, "accurate"), ase.io.read(FRAMES, -1), 3 if quick else 20
-    with timed() as ours:
-        for _ in range(frames):
-            descriptors.rows(basis, atoms.numbers, structures.neighbours(atoms, basis.cutoff))
-    with scratch() as folder:
-        # Functions of the same shells are one in this file, which favours the peer.
-        peer = by_compute_pace(atoms, yace.text(basis, ["C"], np.ones(basis.width), np.zeros(1)), frames, folder)
-    yield Row("Descriptors of a frame", "s", "LAMMPS's `compute pace`", peer / frames, ours.cpu / frames)
