@@ -96,7 +96,7 @@ class PotentialParameters(Parameters):
     know, though its own dynamics do not lead there."""
     max_failed_fraction: float = Field(0.2, ge=0, le=1)
     size: Annotated[Literal["accurate", "fast"], AnyCase] = "accurate"
-    """`fast` runs about three times as fast, with larger errors."""
+    """`fast` runs four to six times as fast, with larger errors."""
     dft: Dft = Dft.model_construct()
     """See below."""
     checks: Checks = Checks.model_construct()
