@@ -169,7 +169,7 @@ def test_feed_gives_up_on_allocations_that_do_nothing(lab):
 def test_wide_and_narrow_jobs_share_a_node_without_oversubscribing_it(lab):
     lab.configure(siesta={"command": str(MPI_SIESTA), "ranks": 2})
     lab.queue(ntasks_per_node=3)
-    lab("add", SELFTEST, *sets(jobs=8, seconds=1))
+    lab("add", SELFTEST, *sets(jobs=1, seconds=45))  # It outlasts the planning of the wide jobs.
     lab("add", GAP, *sets(**{**TINY_GAP, "networks": {}}))
     lab("feed", "--allocations", 1)
     lab.assert_complete(6, "demo-gap")

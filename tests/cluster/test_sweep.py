@@ -5,6 +5,7 @@ from tests.sweeps import commands
 
 
 def test_the_expansion_tutorial_finishes_on_both_nodes(lab):
+    lab.configure(lammps={})  # Debian's build has none of OpenKIM's models.
     lab.queue(nodes=2, ntasks_per_node=1)
     (lab.root / "docs").symlink_to(CHECKOUT / "docs")
     lab.stock(commands("expansion.md", section=1))
