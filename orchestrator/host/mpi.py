@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InterruptionError, WorkError
+from orchestrator.host.files import write_atomically
 from orchestrator.host.placement import mpi_launcher
 from orchestrator.host.process import Guarded, last_lines
 from orchestrator.host.programs import PYTHON
@@ -20,6 +21,7 @@ from orchestrator.host.workspace import Workspace
 PROGRAM = "analysis.reduce"
 MAX_CRASHES_IN_A_ROW = 20
 _START_SECONDS = 20
+_PROBE_BYTES = 2**20
 Outcome = tuple[int, Any, str | None]
 """An item's index, its value and its error."""
 
@@ -86,6 +88,9 @@ class Launch:
             said = last_lines(folder / ("error" if (folder / "error").exists() else "output"), 12)
             if "No space left" in said:
                 raise InterruptionError("the disk is full", planned=False)
+            if not (folder / "done").exists():
+                # On a full disk a rank cannot even say why it died. This raises then, so that no item takes the blame.
+                write_atomically(folder / "probe", bytes(_PROBE_BYTES))
             for rank in (rank for rank in range(len(hosts)) if (folder / f"rank-{rank}").exists()):
                 if (unfinished := rank + len(hosts) * (yield from _read(folder / f"rank-{rank}"))) < count:
                     self.in_hand.append(unfinished)

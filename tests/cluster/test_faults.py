@@ -6,15 +6,28 @@ import random
 import signal
 import subprocess
 import time
+from functools import partial
 
 import psutil
+import pytest
 
+from orchestrator.host import mpi
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import database
+from orchestrator.store.mongod import end
 from tests.support import BIN, SELFTEST, TINY_VACANCY, VACANCY, Lab, sets, wait_until
 
 # In a PID namespace of its own, a worker is as invisible to recovery as one on another node.
 ELSEWHERE = "exec unshare --pid --fork --mount-proc --kill-child"
+HELD = """
+class Held(Wait):
+    def run(self, attempt):
+        while (HERE / "hold").exists():
+            time.sleep(0.1)
+        return self.result
+
+calculation = staticmethod(lambda i: Toy.Held(0, {"value": 1.0}, i["index"]))
+"""
 
 
 def test_with_default_settings_a_job_lost_on_another_node_is_back_within_two_minutes(lab):
@@ -31,15 +44,17 @@ def test_with_default_settings_a_job_lost_on_another_node_is_back_within_two_min
 
 def test_a_database_that_is_away_for_40_seconds_costs_no_job(lab):
     lab("db", "start")
-    lab.stock(f"lpad add {lab.write(SELFTEST, jobs=3, seconds=6)}; rlaunch singleshot")
+    (hold := lab.root / "workflows/hold").touch()
+    lab.stock(f"lpad add {lab.campaign(HELD, jobs=3, bundle=1)}; rlaunch singleshot")
     workers = [lab.stock(f"{ELSEWHERE} rlaunch rapidfire", wait=False), lab.start("pilot", "--workers", 2)]
-    wait_until(lambda: lab.count("running") >= 2)
+    wait_until(lambda: lab.count("running", "toy") == 3)
     (keeper := lab.server.process("keeper")).suspend()
-    lab.server.process("mongod").terminate()
+    end(lab.server.process("mongod"))
+    hold.unlink()
     time.sleep(40)
     keeper.resume()
     assert [worker.wait(120) for worker in workers] == [0, 0], lab.log()
-    lab.assert_complete(3)
+    lab.assert_complete(3, "toy")
     assert lab.db.jobs.distinct("losses") == [0]
     assert lab.db.fireworks.distinct("state") == ["COMPLETED"]
 
@@ -70,7 +85,7 @@ def test_a_full_disk_pauses_work_until_there_is_room(lab):
     running = lab.start("run", VACANCY, "--workers", 2, *sets(**{**TINY_VACANCY, "sample_ps": 3}))
     wait_until(lab.engines)
     fill(runs / "filler")
-    wait_until(lambda: "GB of room" in lab("status").stdout)
+    wait_until(lambda: "GB of room" in lab("status").stdout and not lab.count("running", "demo-vacancy"))
     done = lab.count("done", "demo-vacancy")
     time.sleep(3)
     assert (lab.count("done", "demo-vacancy"), lab.count("failed", "demo-vacancy")) == (done, 0)
@@ -86,8 +101,10 @@ def test_a_full_disk_under_the_database_too(tmp_path):
     try:
         running = lab.start("run", SELFTEST, "--workers", 2, *sets(jobs=30, seconds=0.3))
         wait_until(lambda: (lab.root / ".hexworks/mongod.json").exists() and lab.count("done") > 3)
+        running.send_signal(signal.SIGSTOP)  # Filling takes seconds, in which the campaign must not end.
         fill(tmp_path / "filler")
         lab.server.process("mongod").kill()  # As it does itself at its next checkpoint.
+        running.send_signal(signal.SIGCONT)
         time.sleep(8)
         assert running.poll() is None
         (tmp_path / "filler").unlink()
@@ -95,6 +112,17 @@ def test_a_full_disk_under_the_database_too(tmp_path):
         lab.assert_complete(30)
     finally:
         lab.close()
+        subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_an_item_is_not_blamed_for_a_full_disk_on_which_its_rank_cannot_say_why_it_died(tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", tmp_path], check=True)
+    try:
+        filling = ["dd", "if=/dev/zero", f"of={tmp_path}/filler", "status=none"]
+        run_quietly = partial(subprocess.call, stderr=subprocess.DEVNULL)
+        with pytest.raises(OSError, match="No space left"):
+            list(mpi.run(Workspace(Lab(tmp_path).root), ["here"], run_quietly, [filling]))
+    finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
