@@ -50,6 +50,7 @@ SETTINGS = {
     "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
     "ReturnToService": 2,
     "KillWait": 5,
+    "MinJobAge": 0,  # Never purge a job: slurm.jobs, below, could still point to it.
 }
 PARTITIONS = ["debug Default=YES", "cancelling PreemptMode=CANCEL", "urgent PriorityTier=10 PreemptMode=OFF"]
 # Sites set this limit in an accounting database. The words and the error number are those that it brings about.

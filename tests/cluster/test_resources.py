@@ -15,6 +15,14 @@ from tests.support import BIN, MPI_SIESTA, SELFTEST, SITE_LAMMPS, wait_until
 
 OPEN_MPI_4 = "/usr/bin/mpirun.openmpi -np {ranks} --bind-to none --oversubscribe"
 SRUN = "srun --mpi=pmix --ntasks {ranks} --overlap --nodes 1 --nodelist {hosts}"
+# No job goes on until one has started on each node, so the node whose agent is up first cannot take them all.
+MEETING = """
+case "$PWD" in */runs/??/*)
+    touch "$0.$(hostname)"
+    until test -e "$0.n1" -a -e "$0.n2"; do sleep 0.1; done
+esac
+exec "$@"
+"""
 TINY = "lattice fcc 0.8\nregion r block 0 3 0 3 0 3\ncreate_box 1 r\ncreate_atoms 1 box\nmass 1 ${m}\nrun 1\n"
 
 
@@ -91,7 +99,9 @@ def test_one_allocation_runs_jobs_of_every_shape_and_gives_nothing_twice(lab, wi
 @pytest.mark.parametrize(("cores", "launcher"), [(1, OPEN_MPI_4), (2, OPEN_MPI_4), (2, SRUN)], ids=["1", "2", "srun"])
 def test_debians_lammps_runs_on_each_node_with_all_its_threads_and_stays_there(lab, witnessed, cores, launcher):
     """The second node's agent is an srun step, in which Open MPI 4 would take itself to be launched directly."""
-    lab.configure(lammps={**SITE_LAMMPS, "command": "witness /usr/bin/lmp", "mpi_launcher": launcher})
+    (meeting := lab.root.parent / "meeting.sh").write_text(MEETING)
+    command = f"witness sh {meeting} /usr/bin/lmp"
+    lab.configure(lammps={**SITE_LAMMPS, "command": command, "mpi_launcher": launcher})
     lab.queue(nodes=2, ntasks_per_node=2)
     one_allocation(lab, sweep_file(lab, 6, resources={"cores": cores}))
     assert (lab.state("tiny"), lab.count("done", "tiny")) == ("completed", 6), lab.log()

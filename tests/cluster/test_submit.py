@@ -75,7 +75,9 @@ class Site:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 variables = process.environ()
-                if variables.get("WATCH") == str(self.folder) and "SLURM_JOB_ID" not in variables:
+                # An allocation's sbatch has the login node's environment too.
+                is_in_a_job = "SLURM_JOB_ID" in variables or process.name() == "sbatch"
+                if variables.get("WATCH") == str(self.folder) and not is_in_a_job:
                     found.append(process.cmdline())
         return found
 
@@ -90,7 +92,8 @@ class Site:
         return json.loads(self("status", "--json").stdout)[0]
 
     def finished(self):
-        return len({path.parents[1] for path in self.lab.root.glob("runs/??/*/*/job.json")})
+        """Attempts, since a job runs again if its allocation was killed before it was recorded."""
+        return set(self.lab.root.glob("runs/??/*/*/job.json"))
 
     def wait(self, condition):
         try:
@@ -156,7 +159,7 @@ def test_a_campaign_outlives_the_allocations_that_hold_its_database_and_equals_a
             before = site.finished()
             for permit in range(2):
                 (site.folder / f"permits/{permit}").touch()
-            site.wait(lambda: site.finished() > before)  # noqa: B023
+            site.wait(lambda: site.finished() - before)  # noqa: B023
             job = site.holders()[-1]
         time.sleep(rng.random() / 3)
         end(lab, job, way)
@@ -171,7 +174,7 @@ def test_a_campaign_outlives_the_allocations_that_hold_its_database_and_equals_a
     assert (row["state"], row["jobs"]["done"]) == ("completed", jobs), lab.log()
     assert len(site.holders()) > len(ways)
     assert site.lines("mail") == ["completed"]
-    assert not lab.processes()
+    site.wait(lambda: not lab.processes())
     calm = Lab(tmp_path / "calm")
     try:
         calm("run", melts(calm, jobs))

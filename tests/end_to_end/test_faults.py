@@ -1,12 +1,11 @@
 """Faults that need no SLURM. Each campaign must end complete, with no step by a person."""
 
-import contextlib
 import os
 import signal
 
-import psutil
 import pytest
 
+from orchestrator.lifecycle.enrolment import BATCH
 from tests.support import SELFTEST, VACANCY, sets, wait_until
 
 KEEP_GOING = "rlaunch rapidfire --nlaunches infinite --sleep 1"
@@ -16,17 +15,23 @@ ONE_LONG_SHEET = {
     "sheets": {"train": {"count": 1, "rows": 10, "columns": 5, "max_defects": 1}},
     "detector": {"maps": 10},
 }
+STUCK = "time.sleep(9999 * once('stuck'))"
+STUCK_IN = {
+    "Plan": f"""
+        def jobs(self):
+            for index in range(self.parameters.jobs):
+                if index == {BATCH + 1} and __import__("sys").argv[0].endswith("agent.py"):
+                    {STUCK}
+                yield Job({{"index": index, "seed": 0, "seconds": 0}})
+        """,
+    "Reduce": f"features_on_ranks = True\nfeatures = staticmethod(lambda run: {STUCK} or run.result)",
+    "Train": f"def train(self, data):\n    {STUCK}\n    return [Model('mean', '')]",
+}
 
 
 def finish(lab, worker, name="selftest"):
     wait_until(lambda: lab.state(name) != "running")
     os.killpg(worker.pid, signal.SIGTERM)
-
-
-def holder(lab, step):
-    """The process that has the campaign's open step, if that is `step`."""
-    open_step = (lab.store.campaigns.find("selftest") or {}).get("step") or {}
-    return open_step.get("name") == step and lab.db.workers.find_one({"fw_id": open_step["fw_id"]})
 
 
 def test_a_killed_stock_worker_takes_its_engine_along_and_the_job_goes_on_from_its_checkpoint(lab):
@@ -118,19 +123,17 @@ def test_jobs_whose_fireworks_were_deleted_are_queued_again(lab):
     lab.assert_complete(4)
 
 
-@pytest.mark.parametrize("step", ["Plan", "Reduce", "Train"])
+@pytest.mark.parametrize("step", STUCK_IN)
 def test_a_kill_during_a_step(lab, step):
-    running = lab.start("run", SELFTEST, "--workers", 2, *sets(jobs=2500, seconds=0, bundle=500, shard=5000))
-    worker = psutil.Process(wait_until(lambda: holder(lab, step), every=0.005)["pid"])
-    if step == "Plan":
-        wait_until(lambda: lab.db.jobs.find_one(), every=0.002)
-    if step == "Reduce":
-        wait_until(lambda: len(worker.children(recursive=True)) > 2, every=0.005)
-    with contextlib.suppress(psutil.NoSuchProcess):
-        worker.kill()
+    jobs = BATCH + 100
+    running = lab.start("run", lab.campaign(STUCK_IN[step], jobs=jobs, bundle=500, shard=5000), "--workers", 2)
+    wait_until((lab.root / "workflows/stuck").exists)
+    open_step = lab.store.campaigns.get("toy")["step"]
+    assert (open_step["name"], lab.db.jobs.count_documents({})) == (step, BATCH if step == "Plan" else jobs)
+    os.kill(lab.db.workers.find_one({"fw_id": open_step["fw_id"]})["pid"], signal.SIGKILL)
     assert running.wait(180) == 0, lab.log()
-    lab.assert_complete(2500)
-    assert lab.db.fireworks.count_documents({"name": f"selftest {step}"}) >= 2
+    lab.assert_complete(jobs, "toy")
+    assert lab.db.fireworks.count_documents({"name": f"toy {step}"}) >= 2
 
 
 def test_a_firework_that_is_queued_again_while_its_pilot_still_holds_it_runs_to_one_result(lab):

@@ -173,7 +173,8 @@ def test_recovery_asks_only_about_its_own_jobs_and_once_in_each_timeout(lab, sta
     stand_in("sbatch", "echo Submitted batch job 7 on cluster far")
     squeue = stand_in("squeue", 'case "$*" in *--jobs=7*--clusters=far*) echo 7:PENDING; esac')
     lab.configure(lost_after_seconds=3600)
-    lab.stock(f"lpad add {SELFTEST}; qlaunch -r singleshot")
+    # The keeper would sweep too, at a moment of its own.
+    lab.stock(f"hexworks db stop; lpad add {SELFTEST}; qlaunch -r singleshot")
     for _ in range(5):
         recovery.sweep(lab.store, Workspace(lab.root).site, force=True)
     assert lab.db.fireworks.distinct("state") == ["RESERVED"]
