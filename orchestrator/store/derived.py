@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pymongo.collection
 from pymongo import InsertOne, ReplaceOne, UpdateOne
 from pymongo.database import Database
 
@@ -65,7 +66,12 @@ class Derived(Table):
 
     def __init__(self, db: Database[Any], patience: Patience, name: str) -> None:
         super().__init__(db, patience)
-        self.collection = self.db[name]
+        self._name = name
+
+    @property
+    def collection(self) -> pymongo.collection.Collection[Any]:
+        """On the present connection, which moves with a submitted workspace's server."""
+        return self.db[self._name]
 
     def set_up(self) -> None:
         """Users look them up by campaign, and we by job."""
@@ -125,8 +131,17 @@ class Derived(Table):
                     first = None
                 else:
                     writes.append(_further(job, entry, tags))
-        taken = write_all(self.collection, writes)
-        write_all(self.collection, [_further(*new[index], tags) for index in taken & new.keys()])
+        if taken := [new[index] for index in write_all(self.collection, writes) & new.keys()]:
+            # The first document may be this very entry, if the server died before it could acknowledge the write.
+            stored = self.keys([job["_id"] for job, _ in taken])
+            adopting = {"$addToSet": {"campaigns": {"$each": tags}}, "$set": {"_made.stamp": token()}}
+            writes = [
+                UpdateOne({"job_id": job["_id"], "_made.key": entry.key}, adopting)
+                if (job["_id"], entry.key) in stored
+                else _further(job, entry, tags)
+                for job, entry in taken
+            ]
+            write_all(self.collection, writes)
 
     @patient
     def retag(self, name: str, used: Mapping[str, Collection[str]]) -> None:

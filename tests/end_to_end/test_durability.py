@@ -3,6 +3,8 @@
 import pytest
 
 from orchestrator.lifecycle import gates
+from orchestrator.store.derived import Choice, Entry
+from orchestrator.store.documents import Made
 from tests.support import SELFTEST, sets
 
 FEW = sets(jobs=4, seconds=0)
@@ -16,6 +18,13 @@ def test_a_crash_just_after_a_write_that_the_next_relies_on(embedded_lab, write)
     assert lab.db.models.find_one()["metrics"]["count"] == 4
     assert lab.db.workflows.count_documents({}) == lab.db.fireworks.count_documents({})
     assert lab.db.fireworks.count_documents({"name": "selftest Reduce"}) == 1
+
+
+def test_features_whose_write_is_repeated_for_want_of_an_answer_are_stored_once(lab):
+    entry = Entry(Made(attempt="a", code="c", library="l", inputs="i"), {"value": 1})
+    for name in ("one", "one", "other"):
+        lab.store.features.save(name, [Choice({"_id": "job", "kind": "k", "attempt": "a"}, [], [entry])])
+    assert [each["campaigns"] for each in lab.db.features.find()] == [["one", "other"]]
 
 
 def train_again(lab):

@@ -156,6 +156,6 @@ def test_a_reader_of_a_submitted_workspace_follows_the_database_and_cannot_write
         os.killpg(holding.pid, 9)
         wait_until(lambda: not lab.server.custody.holder())
         assert not lab.server.process("mongod")
-        assert len(list(campaign.results())) == 2
+        assert len(list(campaign.results())) == len(campaign.features("value")) == 2
     finally:
         give_back()
