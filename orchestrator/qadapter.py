@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from fireworks import explicit_serialize
@@ -16,6 +17,18 @@ from orchestrator.host.slurm import seconds
 from orchestrator.host.workspace import WORKSPACE_VARIABLE, Workspace
 
 _SHELL_LINES = ("pre_rocket", "rocket_launch", "enter_workspace")
+_NEED_NO_LINE = ("job_name", "enter_workspace", "logdir")
+
+
+def _fault(key: str, value: str, template: Path) -> str | None:
+    """Why a setting would not reach SLURM as it is written."""
+    if key not in _SHELL_LINES and len(value.split()) > 1:
+        return "should be one word"
+    if "$$" in value:
+        return "holds `$$`, and FireWorks drops every such line from the script. For the shell's id, use $BASHPID"
+    if key not in _NEED_NO_LINE and not key.startswith("_") and f"$${{{key}}}" not in template.read_text():
+        return f"has no place in {template}. Rename or remove it, or add a line with $${{{key}}} there"
+    return None
 
 
 @explicit_serialize
@@ -34,10 +47,11 @@ class SlurmAdapter(CommonAdapter):
             settings["warning_seconds"] = int(
                 min(settings["warning_seconds"], seconds(str(settings.get("walltime"))) / 4)
             )
+        template = workspace.config / "slurm_template.sh"
         for key, value in settings.items():
-            if key not in _SHELL_LINES and len(str(value).split()) > 1:
-                raise InputError(f"{workspace.config / 'my_qadapter.yaml'}: {key} should be one word")
-        super().__init__("SLURM", template_file=str(workspace.config / "slurm_template.sh"), timeout=30, **settings)
+            if value is not None and (fault := _fault(key, str(value), template)):
+                raise InputError(f"{workspace.config / 'my_qadapter.yaml'}: {key} {fault}")
+        super().__init__("SLURM", template_file=str(template), timeout=30, **settings)
 
     def _parse_jobid(self, output_str: str) -> str:
         """With the cluster, if `--clusters` has sent the job to one. Recovery asks there about a reservation."""

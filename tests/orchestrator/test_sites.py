@@ -69,6 +69,19 @@ def test_a_time_limit_is_read_as_sbatch_reads_it(text, seconds):
     assert slurm.seconds(text) == seconds
 
 
+@pytest.mark.parametrize(
+    ("setting", "refusal"),
+    [({"partition": "gpu"}, "partition has no place in"), ({"pre_rocket": "mkdir /tmp/$$"}, "pre_rocket holds")],
+)
+def test_a_setting_that_would_not_reach_the_slurm_script_is_refused(lab, monkeypatch, setting, refusal):
+    from orchestrator.qadapter import SlurmAdapter
+
+    monkeypatch.setenv("HEXWORKS_WORKSPACE", str(lab.root))
+    assert "--partition=gpu" in SlurmAdapter(queue="gpu", post_rocket=None).get_script_str(".")
+    with pytest.raises(InputError, match=refusal):
+        SlurmAdapter(**setting)
+
+
 def test_a_file_system_without_mmap_runs_and_reads_lammps(tmp_path, monkeypatch):
     def refuse(*_arguments, **_options):
         raise OSError(errno.ENODEV, "No such device")
