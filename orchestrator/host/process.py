@@ -82,6 +82,10 @@ class Guarded(subprocess.Popen[bytes]):
                 raise InterruptionError("stopped at a checkpoint", planned=True)
         return status
 
+    def has_checkpoint(self) -> bool:
+        """Whether another attempt could go on from it."""
+        return self._checkpoint() is not None
+
     def close(self) -> None:
         """End the whole group, and wait for it to go."""
         if self._watchdog.returncode is not None:

@@ -50,9 +50,17 @@ def _leave_with(parent: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _heed_warning(pipe: Connection) -> None:
+    """The allocation is about to end. The pilot is told of work that would then start from nothing."""
+    stop_at_checkpoint.set()
+    with contextlib.suppress(OSError):
+        if not (Guarded.running and Guarded.running.has_checkpoint()):
+            pipe.send({"unsaved": True})
+
+
 def _work(pipe: Connection, workspace: Workspace, parent: int) -> None:
     signal.signal(signal.SIGTERM, _leave)
-    signal.signal(signal.SIGUSR1, lambda *_: stop_at_checkpoint.set())
+    signal.signal(signal.SIGUSR1, lambda *_: _heed_warning(pipe))
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     launcher = Launcher(database.stock_launchpad(*database.connection(workspace)), workspace.fworker)
     worker = Worker(workspace, Store(launcher.db, database.WORKER_PATIENCE, workspace))
@@ -86,7 +94,10 @@ class Agent:
         if (gpus := gpus_here()) and "SLURM_JOB_ID" in os.environ:
             show_only([])
         memory_gb = psutil.virtual_memory().total / 2**30
-        self.replies.write(json.dumps({"fw_id": None, "gpus": gpus, "memory_gb": memory_gb}) + "\n")
+        self._reply(None, {"gpus": gpus, "memory_gb": memory_gb})
+
+    def _reply(self, fw_id: int | None, reply: Message) -> None:
+        self.replies.write(json.dumps({"fw_id": fw_id, **reply}) + "\n")
 
     def run(self) -> None:
         """Serve until the input closes."""
@@ -159,10 +170,11 @@ class Agent:
             self.single_use.discard(pipe)
             pipe.close()
             reply = {"died": True}
-        if pipe in self.single_use:
+        has_ended = "unsaved" not in reply
+        if has_ended and pipe in self.single_use:
             self.processes[pipe].kill()
         if pipe in self.busy:
-            self.replies.write(json.dumps({"fw_id": self.busy.pop(pipe), **reply}) + "\n")
+            self._reply(self.busy.pop(pipe) if has_ended else self.busy[pipe], reply)
 
     def _end_workers(self) -> None:
         for process in self.processes.values():

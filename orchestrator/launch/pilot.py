@@ -31,6 +31,7 @@ MAX_FAULTS_IN_A_ROW = 20
 MAX_FAILED_STARTS = 3
 _FIRST_POLL = 0.05
 _LAST_PATIENCE = 5
+_TIMED_OUT = "the allocation ran out of time, and it had no checkpoint. Raise `walltime` in fw_config/my_qadapter.yaml"
 
 
 class Pilot:
@@ -56,6 +57,9 @@ class Pilot:
         self.launched = 0
         self.signal: int | None = None
         self._stop_by = math.inf
+        self._is_warned = False
+        self._unsaved: set[int] = set()
+        """The Fireworks that had no checkpoint when SLURM's warning came."""
         self._faults = 0
         self._kind_of = cache(lambda name: found["kind"] if (found := store.campaigns.find(name)) else None)
 
@@ -78,6 +82,7 @@ class Pilot:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
+        self._is_warned |= number == signal.SIGUSR1
         self.store.patience.seconds = _LAST_PATIENCE  # Recovery puts back what this pilot then cannot.
         grace = self.site.checkpoint_seconds if number == signal.SIGUSR1 else 0
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
@@ -161,6 +166,9 @@ class Pilot:
                 if reply["fw_id"] is None:
                     node.open(reply["gpus"], reply["memory_gb"])
                     self._dispatcher.reconsider()
+                elif "unsaved" in reply:
+                    self._unsaved.add(reply["fw_id"])
+                    say_once("Some work has no checkpoint, and will start again unless it ends in time.")
                 else:
                     self._settle(node, reply)
         return bool(answering)
@@ -223,9 +231,9 @@ class Pilot:
         for node in self.nodes:
             node.wait()
         for ticket in [each.ticket for each in self.running.values()]:
-            # A step has no checkpoint, so one that is longer than any allocation must not be tried for ever.
-            timed_out = "useful_ranks" in ticket.spec and self.signal == signal.SIGUSR1
-            self._release(ticket, "the allocation ran out of time" if timed_out else None)
+            # Steps and jobs without a checkpoint may be longer than any allocation, and must not be tried for ever.
+            is_unsaved = "useful_ranks" in ticket.spec or ticket.fw_id in self._unsaved
+            self._release(ticket, _TIMED_OUT if self._is_warned and is_unsaved else None)
         if self._idle:
             self._idle.close()
 

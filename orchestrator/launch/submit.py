@@ -125,13 +125,18 @@ class Chain:
         """Cancel the jobs that wait. One that stays in the queue finds nothing to do, and leaves."""
         slurm.cancel(_waiting(self.jobs())[::-1])  # The last first, so that none is left free to start.
 
+    def end(self) -> dict[str, Any]:
+        """Withdraw, and let no allocation queue another. Returns the order from which they did."""
+        self.withdraw()
+        order = self.read("order")
+        (self.folder / "order.json").unlink(missing_ok=True)  # The user's environment may hold secrets.
+        return order
+
     def end_if_done(self, store: Store) -> bool:
         """End the chain if no campaign is running. An allocation that has started then leaves by itself."""
         if status.has_work(store, None):
             return False
-        self.withdraw()
-        order = self.read("order")
-        (self.folder / "order.json").unlink(missing_ok=True)  # The user's environment may hold secrets.
+        order = self.end()
         # `submit` adds its campaign and then looks at the queue, so in this order one of the two sees the other.
         if not status.has_work(store, None):
             return True

@@ -47,20 +47,20 @@ class Link:
 
     def serve(self, work: Work) -> None:
         """Raises WorkError if it has to end the chain before the work is done."""
+        before = {"started": 0, "fruitless": 0, **self.chain.read("progress")}
+        if before["started"] >= MAX_CUT_SHORT:  # Before taking the database, which may be what they never got past.
+            self._give_up(f"{MAX_CUT_SHORT} allocations in a row were killed before they started anything")
         for pause in (0, 1, 2, 4):  # The last allocation may count against a submit limit for a moment more.
             time.sleep(pause)
             if not self._extend():
                 break
-        before = {"started": 0, "fruitless": 0, **self.chain.read("progress")}
         self.chain.write("progress", **{**before, "started": before["started"] + 1})
         problem = "nothing was ready that fitted into `walltime`"
         try:
             store = self._take_database()
-            if before["started"] >= MAX_CUT_SHORT:
-                return self._give_up(f"{MAX_CUT_SHORT} allocations in a row were killed before they started anything")
             self._keep_working(store, work)
             if self._is_taken_back() or self.chain.end_if_done(store):
-                return None
+                return
         except _FAILURES as error:
             if self._is_taken_back():
                 raise
@@ -117,7 +117,7 @@ class Link:
 
     def _give_up(self, reason: str) -> None:
         """Spend no more allocations, and tell the user."""
-        self.chain.withdraw()
+        self.chain.end()
         self.chain.write("progress", reason=reason)
         with contextlib.suppress(*_FAILURES):
             if store := self.store:

@@ -12,6 +12,9 @@ import time
 import psutil
 import pytest
 
+from orchestrator.host.workspace import Workspace
+from orchestrator.launch.submit import Chain
+from orchestrator.launch.submit_link import MAX_CUT_SHORT
 from tests.support import BIN, CHECKOUT, SELFTEST, Lab, sets, wait_until
 
 FULL = bool(os.environ.get("HEXWORKS_FULL_CHAIN"))
@@ -240,3 +243,12 @@ def test_a_chain_that_cannot_work_ends_and_says_why(site):
     site.drain()
     assert "no file locks" in site.status()["waiting_for"][0]
     assert (len(list(lab.root.glob("logs/slurm-*.out"))), site.lines("mail")) == (3, ["stalled"])
+
+    lab.slurm("scontrol", "update", "PartitionName=debug", "State=DOWN")
+    site("retry", "selftest")
+    Chain(Workspace(lab.root)).write("progress", started=MAX_CUT_SHORT)
+    lab.slurm("scontrol", "update", "PartitionName=debug", "State=UP")
+    site.drain()
+    assert "killed before they started anything" in site.status()["waiting_for"][0]
+    assert (len(list(lab.root.glob("logs/slurm-*.out"))), site.lines("mail")) == (4, ["stalled"] * 2)
+    assert not (lab.root / ".hexworks/submitted/order.json").exists()

@@ -153,6 +153,17 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(lab):
     assert lab.json("status", "--json")[0]["failures"][0]["cause"] == "lost too often"
 
 
+def test_a_job_without_a_checkpoint_that_outlasts_its_allocations_is_given_up(lab):
+    lab.configure(max_attempts=1, checkpoint_seconds=600)
+    running = lab.start("run", SELFTEST, "--workers", 1, *sets(jobs=1, seconds=600))
+    wait_until(lambda: lab.count("running"))
+    running.send_signal(signal.SIGUSR1)
+    wait_until(lambda: "has no checkpoint" in lab.log())
+    running.terminate()
+    running.wait(60)
+    assert "Raise `walltime`" in lab.db.jobs.find_one({"state": "failed"})["failure"]["message"]
+
+
 def test_a_killed_pilot_leaves_nothing_running(lab):
     running = lab.start("run", VACANCY, *sets(**{**ONE_LONG_SHEET, "sample_ps": 100}))
     wait_until(lab.engines)
