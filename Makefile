@@ -10,8 +10,9 @@ env: $(READY)
 	bash .ci/conda.sh .conda environment.yml
 	touch $@
 
-$(READY): .conda/.programs setup.cfg
-	$(BIN)/python -m pip install --quiet --root-user-action=ignore --config-settings editable_mode=compat --editable '.[dev]'
+$(READY): .conda/.programs setup.cfg constraints.txt
+	$(BIN)/python -m pip install --quiet --root-user-action=ignore --constraint constraints.txt \
+		--config-settings editable_mode=compat --editable '.[dev]'
 	$(BIN)/python -m compileall -q analysis orchestrator workflows
 	touch $@
 

@@ -99,3 +99,5 @@ def dump(path: Path) -> Iterator[Atoms]:
                 )
             numbers = [elements.of_label(kind) for kind in kinds]
         yield Atoms(np.array(numbers)[index], snapshot.positions, cell=snapshot.cell, pbc=snapshot.periodic)
+    if frames.cut_off:
+        raise ValueError("its last frame is cut off, or lacks the line break at its end")

@@ -6,8 +6,6 @@ import re
 import unicodedata
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from orchestrator.errors import InputError
 from orchestrator.formats.compressed import DAMAGED, open_bytes
 from orchestrator.validation import check_file
@@ -17,7 +15,9 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([.,])\d{3})+(?!\1)[.,]\d+")
 
 
 def read_lines(path: Path, max_bytes: int) -> list[str]:
-    """The lines of a file, whatever its compression, encoding and line endings."""
+    """The lines of a file in UTF-8, UTF-16 or Windows' Western code page, whatever its compression and line endings."""
+    from ftfy import guess_bytes
+
     check_file(path, max_bytes)
     with open_bytes(path) as file:
         try:
@@ -26,9 +26,9 @@ def read_lines(path: Path, max_bytes: int) -> list[str]:
             raise InputError(f"{path}: it is damaged or cut off ({error})") from None
     if len(content) > max_bytes:
         raise InputError(f"{path}: it unpacks to more than the limit of {max_bytes / 2**20:g} MiB for such a file")
-    if (decoded := from_bytes(content).best()) is None:
-        raise InputError(f"{path}: not a text file. From a spreadsheet, save it as CSV")
-    return re.split(r"\r\n|\r|\n", str(decoded).lstrip("\ufeff"))
+    if "\0" in (text := guess_bytes(content)[0]):
+        raise InputError(f"{path}: not a text file, since it holds NUL bytes. From a spreadsheet, save it as CSV")
+    return re.split(r"\r\n|\r|\n", text.lstrip("\ufeff"))
 
 
 def number(text: str) -> float:

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.formats.structures import read_structures
-from tests.support import BIN, CHECKOUT
+from tests.support import BIN
+from workflows import PSEUDOPOTENTIALS
 
 SPECIES = "%block Chemical_Species_Label\n1 1 H\n2 -1 ghost\n%endblock Chemical_Species_Label\n"
 ATOMS = "%block AtomicCoordinatesAndAtomicSpecies < atoms\n"
@@ -36,11 +37,19 @@ def written(folder, text):
 def test_an_fdf_file_gives_the_atoms_that_siesta_finds_in_it(tmp_path, text):
     path = written(tmp_path, f"{ATOMS}{text}\nOutput-Structure-Only T\nPAO.BasisSize SZ\n")
     for label in ("H", "ghost"):
-        shutil.copy(CHECKOUT / "workflows/pseudos/H.psf", tmp_path / f"{label}.psf")
+        shutil.copy(PSEUDOPOTENTIALS / "H.psf", tmp_path / f"{label}.psf")
     subprocess.run([BIN / "siesta", "a.fdf"], cwd=tmp_path, capture_output=True)
     (ours,), (theirs,) = read_structures(path), read_structures(tmp_path / "siesta.STRUCT_OUT")
     assert ours.numbers.tolist() == theirs.numbers.tolist() == [1, 1]
     np.testing.assert_allclose([*ours.positions, *ours.cell], [*theirs.positions, *theirs.cell], atol=1e-4)
+
+
+def test_a_ghost_in_an_xv_file_is_no_element(tmp_path):
+    cell = "".join(f"{row} 0 0 0\n" for row in ("9 0 0", "0 9 0", "0 0 9"))
+    (tmp_path / "a.XV").write_text(f"{cell}3\n1 6 0 0 0 0 0 0\n2 -6 0 0 1 0 0 0\n1 6 0 0 2 0 0 0\n")
+    (atoms,) = read_structures(tmp_path / "a.XV")
+    assert atoms.get_chemical_formula() == "C2"
+    assert atoms.get_distance(0, 1) == pytest.approx(2 * 0.529177, abs=1e-5)
 
 
 def test_a_molecule_needs_no_cell_and_keeps_its_charge(tmp_path):

@@ -2,6 +2,8 @@
 
 import bz2
 import gzip
+import zipfile
+from itertools import product
 
 import numpy as np
 import pytest
@@ -122,6 +124,7 @@ UNCLEAR = {
     "style.data": (data(row="{n} 1 {t} {x} {y} {z}"), "atom style"),
     "short.data": (data().replace("12 atoms", "13 atoms"), "13 atoms are announced"),
     "types.lammpstrj": (DUMP + "id type x y z\n" + listed("{n} {t} {x} {y} {z}"), "does not name its elements"),
+    "cut.lammpstrj": ((FILES["a.lammpstrj"] * 2)[:-2], "last frame is cut off"),
     "types.xyz": ("12\nAtoms. Timestep: 0\n" + listed("{t} {x} {y} {z}"), "atom types here"),
     "calcium.pdb": (PDB.replace("  CA ", " CA  "), "'CA' is unclear"),
     "calcium.mol2": (MOL2.replace("C.ar", "ca").replace("C1 ", "CA "), "tells an atom's element"),
@@ -144,6 +147,25 @@ def test_a_rounded_mass_gives_its_element_or_none(number, decimals):
         assert elements.of_mass(round(float(atomic_masses[number]), decimals)) == number
     except ValueError:
         assert decimals < 2
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *product(["\u22120,01", "Zoë Hélène-François", "проба", "ok ✅", "Å²"], ["utf-8", "utf-8-sig", "utf-16"]),
+        *product(["Å", "µm", "1\u00a0200,5"], ["cp1252"]),
+    ],
+)
+def test_a_short_file_keeps_its_letters(tmp_path, word, encoding):
+    (tmp_path / "a").write_text(f"T;name\n300;{word}", encoding)
+    assert read_lines(tmp_path / "a", 1000) == ["T;name", f"300;{word}"]
+
+
+def test_a_spreadsheets_own_file_is_not_taken_for_text(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as book:
+        book.writestr("sheet1.xml", "T,seed")
+    with pytest.raises(InputError, match="save it as CSV"):
+        read_lines(tmp_path / "a.xlsx", 1000)
 
 
 def test_a_file_that_unpacks_past_the_limit_or_is_cut_off_is_refused(tmp_path):
