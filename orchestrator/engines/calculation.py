@@ -95,6 +95,10 @@ class Calculation(ABC):
         """The atoms that a result describes, with any energy and forces attached. It reads no run folder."""
         return self.structure()
 
+    def structure_in(self, folder: Path) -> Atoms | None:
+        """The atoms that a run has left in its folder, for an engine whose result holds none."""
+        return None
+
     @abstractmethod
     def estimate(self) -> Estimate:
         """What the job is likely to cost."""

@@ -121,6 +121,8 @@ def write_extxyz(
             if row["source"] != "ingested":
                 raise
             atoms = None
+        if atoms is None and row["folder"] and (folder := workspace.root / row["folder"]).is_dir():
+            atoms = code.calculation(files.resolve(inputs)).structure_in(folder)
         if atoms is None:
             raise InputError(f"job {row['job_id']} has no structure; choose another --format, or a --query without it")
         computed = atoms.calc.results if atoms.calc else {}

@@ -28,6 +28,8 @@ def test_a_sweep_gives_what_the_script_gives_by_hand_and_spares_an_edited_file(l
         f"liquid: each result against {key}" for key in ("T", "seed")
     ]
 
+    assert "reduced units" in lab("results", "liquid", "--format", "extxyz", status=2).stderr
+
     first = folders(lab, "liquid")
     (lab.root / "workflows/mine.py").write_text("def twice(run):\n    return 2 * run.result['Temp']\n")
     analysis = "averages: [Temp]\n        rdf: true\n        msd: true\n        feature: mine.py:twice\n"
@@ -82,6 +84,10 @@ def test_dft_on_every_tenth_frame_then_a_command_and_an_edit_reruns_only_its_ste
     assert [rows["awk", n]["bond"] for n in (0, 10, 20)] == pytest.approx(
         [each.get_distance(0, 1) for each in frames], abs=1e-4
     )
+    lab("results", "mine", "--query", '{"role": "md"}', "-o", "md.extxyz")
+    ended = ase.io.read(lab.root / "md.extxyz")
+    assert (ended.get_chemical_formula(), ended.info["Step"], ended.info["r"]) == ("H2", 20, 0.85)
+    assert ended.get_distance(0, 1) == pytest.approx(frames[-1].get_distance(0, 1), abs=1e-4)
     (inputs / "hand.fdf").write_text(
         DIMER_FDF.replace(
             "0.0 0.0 0.0 1\n0.74 0.0 0.0 1", "\n".join(f"{x} {y} {z} 1" for x, y, z in frames[1].positions)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.lammps.script import folder, system
@@ -17,9 +17,6 @@ from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.engines.lammps.script.sources import UsersFolder, clean
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    pass
 
 
 class LammpsScript(ScriptInput):

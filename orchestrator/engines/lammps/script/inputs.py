@@ -14,7 +14,7 @@ from orchestrator.engines.lammps import datafile
 from orchestrator.engines.lammps.language import as_glob
 from orchestrator.engines.lammps.program import LammpsProgram
 from orchestrator.engines.lammps.script import folder, system
-from orchestrator.engines.lammps.script.finished import FINAL
+from orchestrator.engines.lammps.script.finished import FINAL, ScriptRun
 from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.engines.lammps.script.sources import Stored
 from orchestrator.errors import InputError
@@ -95,8 +95,12 @@ class ScriptInput(LammpsProgram):
         return self.atoms
 
     def final_structure(self, result: dict[str, Any]) -> Atoms | None:
-        """A result holds no atoms. `ScriptRun` reads them from the job's folder."""
+        """A result holds no atoms, and those that the script was given have moved."""
         return None
+
+    def structure_in(self, folder: Path) -> Atoms:
+        """As the script leaves them. Raises InputError if they are gone, or are not atoms in Å."""
+        return ScriptRun(folder).final_structure()
 
     def estimate(self) -> Estimate:
         """The script is followed again only for values that can change its cost."""
