@@ -4,8 +4,8 @@ import json
 import re
 
 from tests.support import CHECKOUT
+from workflows import PSEUDOPOTENTIALS
 
-PSEUDOS = CHECKOUT / "workflows/pseudos"
 LIQUID = """
 variable T index 2
 variable seed index 1
@@ -58,7 +58,7 @@ def write_inputs(folder):
     pair = "pair_style lj/cut 2.5\npair_coeff 1 1 1 1\n"
     for name, text in {"in.liquid": LIQUID, "pair.lmp": pair, "in.md": DIMER_MD, "dft.fdf": DIMER_FDF}.items():
         (folder / name).write_text(text)
-    (folder / "H.psf").write_bytes((PSEUDOS / "H.psf").read_bytes())
+    (folder / "H.psf").write_bytes((PSEUDOPOTENTIALS / "H.psf").read_bytes())
     return folder
 
 

@@ -8,10 +8,13 @@ import pytest
 from ase import Atoms
 from ase.build import bulk, molecule
 
+from orchestrator.host.site import Site
+from tests.orchestrator.engines import siesta_files
 from tests.support import hexworks, sets
-from tests.sweeps import PSEUDOS
+from workflows import PSEUDOPOTENTIALS
 
 DEMO = "workflows/demo-potential.yaml"
+RUN = ("run", DEMO, "--workers", 1)  # Each further worker and rank would spend longer on imports than on these jobs.
 DFT = {"basis": "sz", "mesh_cutoff_ry": 70, "kpoint_length": 9}
 NO_CHECKS = {"relax": False, "labels": False, "hot_runs": 0}
 BN = Atoms("BN", [[0, 0, 0], [0, 1.45, 0]], cell=[[2.51, 0, 0], [-1.255, 2.174, 0], [0, 0, 0]], pbc=[1, 1, 0])
@@ -48,7 +51,7 @@ def done(make_lab):
     vacant.numbers[:2] = [7, 5]
     vacant.info["name"] = "swapped; $(x)"
     ase.io.write(lab.root / "bn.extxyz", [BN, vacant])
-    lab.said = lab("run", DEMO, *options()).stdout
+    lab.said = lab(*RUN, *options()).stdout
     yield lab
     lab.close()
 
@@ -65,6 +68,8 @@ def test_the_loop_ends_at_its_target_and_tries_the_potential_on_runs_of_their_ow
     assert last["test"]["force_rmse_ev_per_angstrom"] < 0.4 * np.std([row["forces"] for row in tests])
     checks = model.metrics["checks"]
     assert checks["cell_angstrom"]["largest_error_percent"] < 5
+    (cell,) = done.view("bn").results({"role": "relaxed", "relax": "cell"})
+    assert np.linalg.norm(cell["result_structure"]["cell"][2]) == pytest.approx(10, abs=1e-3)
     assert checks["formation_energies_ev"]["swapped; $(x)"]["siesta"] > 1
     assert checks["hot"]["runs"] == 1
     assert checks["nve"]["scatter_mev_per_atom"] < 3
@@ -105,7 +110,7 @@ def test_frames_from_elsewhere_are_learnt_from_only_if_their_settings_are_ours(d
     frames = ase.io.read(done.root / "results/bn/frames.extxyz", ":")
     ase.io.write(done.root / "stamped.extxyz", frames)
     only = {"budget_core_hours": 0, "test_frames": 0, "checks": NO_CHECKS, "target_force_ev_per_angstrom": 0}
-    done("run", DEMO, *options(name="again", frames="stamped.extxyz", **only))
+    done(*RUN, *options(name="again", frames="stamped.extxyz", **only))
     ours, again = (done.view(name).model("potential") for name in ("bn", "again"))
     assert again.metrics["test"] == pytest.approx(ours.metrics["test"], rel=0.02)
     assert again.card["ended"] == "budget"
@@ -115,7 +120,7 @@ def test_frames_from_elsewhere_are_learnt_from_only_if_their_settings_are_ours(d
         atoms.info = {}
         atoms.calc.results["energy"] += 0.1
     ase.io.write(done.root / "foreign.extxyz", frames)
-    said = done("run", DEMO, *options(name="foreign", frames="foreign.extxyz", **only), status=1).stdout
+    said = done(*RUN, *options(name="foreign", frames="foreign.extxyz", **only), status=1).stdout
     assert "foreign.extxyz was not labelled with this campaign's settings" in said
     assert not done.view("foreign").models()
     done("delete", "again", "--yes")
@@ -125,11 +130,11 @@ def test_frames_from_elsewhere_are_learnt_from_only_if_their_settings_are_ours(d
 
 def test_a_users_fdf_labels_single_points_until_the_budget_is_spent(lab):
     (lab.root / "h2.fdf").write_text(FDF)
-    (lab.root / "H.psf").write_bytes((PSEUDOS / "H.psf").read_bytes())
+    (lab.root / "H.psf").write_bytes((PSEUDOPOTENTIALS / "H.psf").read_bytes())
     own = {"structures": [], "dft": {"fdf": "h2.fdf"}, "checks": NO_CHECKS | {"relax": True}, "test_frames": 1}
     refusal = lab("add", DEMO, *options(budget_core_hours=1e-9, **own), status=2).stderr
     hours = 1.1 * float(re.search(r"10 frames alone may take (\S+) core-hours", refusal)[1])
-    said = lab("run", DEMO, *options(budget_core_hours=hours, target_force_ev_per_angstrom=1e-9, **own)).stdout
+    said = lab(*RUN, *options(budget_core_hours=hours, target_force_ev_per_angstrom=1e-9, **own)).stdout
     assert "ended at the budget, short of the target" in said
     bonds = {
         role: [
@@ -141,6 +146,20 @@ def test_a_users_fdf_labels_single_points_until_the_budget_is_spent(lab):
     assert len(bonds["train"]) >= 10
     assert np.std(bonds["train"]) > 0.01
     assert 0.7 < bonds["relaxed"][0] < 1
+
+
+def test_a_users_fdf_relaxes_the_lengths_of_a_sheet_and_not_its_vacuum(tmp_path):
+    from workflows.potential import labels, structures
+    from workflows.potential.parameters import Dft
+
+    fdf = siesta_files.write(tmp_path, siesta_files.BN)
+    atoms = structures.packed(structures.starts([fdf], 1)[0].atoms)
+    given = {"_atoms": atoms, "_dft": labels.settings(Dft(fdf=fdf), Site()), "relax": "cell"}
+    result, corrections = siesta_files.run(labels.calculation(given), tmp_path / "1")
+    *in_plane, height = np.linalg.norm(result["structure"]["cell"], axis=1)
+    assert not corrections
+    assert min(np.abs(np.subtract(in_plane, 2.5))) > 0.005
+    assert height == pytest.approx(10, abs=1e-4)
 
 
 def changed(atoms, **arrays):

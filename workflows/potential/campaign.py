@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from orchestrator.models import Model
 
 
+def _core_seconds(job: Job) -> float:
+    return labels.calculation(job.inputs).estimate().core_seconds
+
+
 class PotentialCampaign(Campaign[PotentialParameters]):
     """A linear atomic cluster expansion, from structures alone."""
 
@@ -41,25 +45,30 @@ class PotentialCampaign(Campaign[PotentialParameters]):
 
     def _state(self, data: Dataset) -> tuple[rounds.Rounds, list[Sample]]:
         """All rounds keep the first one's stored settings, whatever has become of a file that the user's fdf reads."""
-        samples = [scoring.light(each) for each in data.samples(features=False)]
+        samples, basis = [], None
+        for sample in data.samples(features=False):
+            if basis is None and sample.role == "train":
+                basis = sample.inputs["_basis"]
+            samples.append(scoring.light(sample))
         stored = next((each.inputs["_dft"] for each in samples if "files" in each.inputs.get("_dft", ())), None)
-        basis = next((each.inputs["_basis"] for each in data.samples("train", features=False)), None)
         plan = replace(self._plan, dft=stored or self._plan.dft)
         return replace(plan, basis=structures.unpacked_basis(basis)) if basis else plan, samples
+
+    def _first_to_label(self) -> list[Job]:
+        p, plan = self.parameters, self._plan
+        return [*(plan.first() if p.budget_core_hours else ()), *frames.to_label(p.also_label, plan)]
 
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file shows before anything runs."""
         if "ML-PACE" not in Lammps.describe(self.site).split():
             raise InputError("this LAMMPS has no ML-PACE package. Set env.lammps.command to a build that has it")
         p, plan = self.parameters, self._plan
-        first = list(plan.first())
-        for start, job in zip(plan.starts, first, strict=False):
+        for start, job in zip(plan.starts, plan.first(), strict=False):
             labels.check(plan.dft, start.atoms, f"the structure {start.name}")
             (calculation := labels.calculation(job.inputs)).identity()
             calculation.potential_hash(self.site)
-        asked = [*(first if p.budget_core_hours else ()), *frames.to_label(p.also_label, plan)]
-        hours = sum(labels.calculation(job.inputs).estimate().core_seconds for job in asked) / 3600
-        if hours > p.budget_core_hours:
+        asked = self._first_to_label()
+        if (hours := sum(map(_core_seconds, asked)) / 3600) > p.budget_core_hours:
             raise InputError(
                 f"budget_core_hours: the first {len(asked)} frames alone may take {hours:.2g} core-hours. Raise it to "
                 "several times that, or use smaller cells or cheaper `dft` settings"
@@ -77,7 +86,7 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         return labels.Loaded(inputs["_atoms"], inputs["_label"]) if "_label" in inputs else labels.calculation(inputs)
 
     def then(self, run: Run) -> Iterable[Job]:
-        """See rounds.following."""
+        """The SIESTA jobs that a LAMMPS run leads to."""
         return rounds.following(run)
 
     @staticmethod
@@ -88,8 +97,9 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         if run.role not in ("train", "test"):
             return {}
         atoms, basis = structures.unpacked(run.inputs["_atoms"]), structures.unpacked_basis(run.inputs["_basis"])
-        rows = descriptors.rows(basis, atoms.numbers, structures.neighbours(atoms, basis.cutoff))
-        shortest, crowding = fitted.surroundings(atoms, list(basis.numbers), basis.cutoff)
+        pairs = structures.neighbours(atoms, basis.cutoff)
+        rows = descriptors.rows(basis, atoms.numbers, pairs)
+        shortest, crowding = fitted.surroundings(atoms, pairs, basis.numbers, basis.cutoff)
         return {"rows": rows.astype(np.float32), "shortest": shortest, "crowding": [crowding.min(), crowding.max()]}
 
     def _fitted(self, data: Dataset, plan: rounds.Rounds, samples: Sequence[Sample], until_round: int) -> fitted.Fitted:
@@ -120,9 +130,8 @@ class PotentialCampaign(Campaign[PotentialParameters]):
     def later_jobs(self) -> Iterator[Job]:
         """Frames like the first ones until the budget is spent, and as many again as the checks cost."""
         p, first = self.parameters, list(self._plan.first())
-        costs = [self.calculation(job.inputs).estimate().core_seconds for job in first]
+        costs, spent = list(map(_core_seconds, first)), sum(map(_core_seconds, self._first_to_label()))
         checking = 3 * p.checks.hot_runs + (8 * len(self._plan.starts) + 8 if p.checks.relax else 0)
-        spent = sum(self.calculation(job.inputs).estimate().core_seconds for job in self.jobs())
         left = max(3600 * p.budget_core_hours - spent, p.test_frames * np.mean(costs)) + checking * np.mean(costs)
         for job, cost in cycle(zip(first, costs, strict=True)):
             if (left := left - cost) < 0:
@@ -136,13 +145,13 @@ class PotentialCampaign(Campaign[PotentialParameters]):
         frames.write(folder / "frames.extxyz", data.samples("train", "test", features=False), self._state(data)[0].dft)
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
-        """See figures.all_figures."""
+        """The parity plots and the learning curve."""
         from workflows.potential import figures
 
         return figures.all_figures(models[0]) if models else ()
 
     def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, list[dict[str, object]]]]:
-        """See figures.tables."""
+        """The errors of each round, the checks, and how to use the potential."""
         from workflows.potential import figures
 
         return figures.tables(models[0]) if models else ()

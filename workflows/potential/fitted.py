@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ase import Atoms
 from ase.data import atomic_numbers
 from numpy.typing import NDArray
 
+from analysis.potential.descriptors import Pairs
 from orchestrator.models import Model
 from workflows.potential import scripts
 from workflows.potential.structures import neighbours
@@ -21,9 +23,11 @@ CORE = 0.93
 _FILES = (scripts.POTENTIAL, *scripts.DOUBTS)
 
 
-def surroundings(atoms: Atoms, numbers: list[int], cutoff: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def surroundings(
+    atoms: Atoms, pairs: Pairs, numbers: Sequence[int], cutoff: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The shortest distance for each pair of elements, and each atom's neighbours, the nearer counting for more."""
-    pairs, kinds = neighbours(atoms, cutoff), np.searchsorted(numbers, atoms.numbers)
+    kinds = np.searchsorted(numbers, atoms.numbers)
     lengths, shortest = np.linalg.norm(pairs.vectors, axis=1), np.full((len(numbers),) * 2, cutoff)
     np.minimum.at(shortest, (kinds[pairs.first], kinds[pairs.second]), lengths)
     return shortest, np.bincount(pairs.first, (1 - lengths / cutoff) ** 2, len(atoms)).astype(float)
@@ -48,9 +52,10 @@ class Range:
             return f"it has {', '.join(others)}, and the potential knows only {', '.join(self.elements)}"
         numbers = [atomic_numbers[each] for each in self.elements]
         try:
-            shortest, crowding = surroundings(atoms, numbers, self.cutoff_angstrom)
+            pairs = neighbours(atoms, self.cutoff_angstrom)
         except ValueError as error:
             return str(error)
+        shortest, crowding = surroundings(atoms, pairs, numbers, self.cutoff_angstrom)
         if (close := shortest < CORE * np.array(self.shortest_angstrom)).any() or _has_twins(atoms):
             return f"two atoms are closer ({shortest[close].min() if close.any() else 0:.2f} Å) than any that it knows"
         if crowding.min() < 0.75 * self.crowding[0] or crowding.max() > 1.2 * self.crowding[1]:

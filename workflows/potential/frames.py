@@ -63,12 +63,10 @@ def to_label(paths: Sequence[Path], plan: Rounds) -> Iterator[Job]:
 def loaded(paths: Sequence[Path], plan: Rounds) -> Iterator[Job]:
     """A job for each frame. Frames that do not bear our settings' stamp are spot-checked by SIESTA."""
     unstamped: dict[Path, list[dict[str, Any]]] = {}
-    stamps: dict[frozenset[int], str] = {}
+    stamp_of = labels.stamps(plan.dft)
     for path, source, given, atoms, rotation, inputs in _brought(paths, plan):
         energy, forces = _label(given, source)
-        if (elements := frozenset(atoms.numbers.tolist())) not in stamps:
-            stamps[elements] = labels.stamp(plan.dft, atoms)
-        theirs, ours = str(given.info.get(STAMP)), stamps[elements]
+        theirs, ours = str(given.info.get(STAMP)), stamp_of(atoms)
         # Two fdf files may differ in a comment alone, so only SIESTA can tell.
         if theirs != ours and theirs.startswith("dft-") and ours.startswith("dft-"):
             raise InputError(f"{source}: it was labelled with other `dft` settings or pseudopotentials than these")
@@ -119,12 +117,10 @@ def write(path: Path, samples: Iterable[Sample], dft: dict[str, Any]) -> None:
     """With the stamp by which another campaign knows their settings."""
     from ase.io.extxyz import write_xyz
 
-    stamps: dict[frozenset[int], str] = {}
+    stamp_of = labels.stamps(dft)
     with path.open("w", encoding="utf-8") as file:
         for sample in samples:
             atoms = labelled(sample.inputs, sample.result)
-            if (elements := frozenset(atoms.numbers.tolist())) not in stamps:
-                stamps[elements] = labels.stamp(dft, atoms)
             shown = {key: sample.inputs[key] for key in ("structure", "run", "temperature_k") if key in sample.inputs}
-            atoms.info = {"role": sample.role, **shown, STAMP: stamps[elements]}
+            atoms.info = {"role": sample.role, **shown, STAMP: stamp_of(atoms)}
             write_xyz(file, [atoms])

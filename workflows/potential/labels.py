@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from workflows.potential.structures import periodic_axes, unpacked
 TEST_TOLERANCE_EV, TIGHT_TOLERANCE_EV = 0.03, 0.003
 RELAXED_EV_PER_ANGSTROM = 0.04
 _FUNCTIONALS = {"lda": ("LDA", "CA"), "pbe": ("GGA", "PBE"), "pbesol": ("GGA", "PBEsol")}
+_CONSTRAINTS = "Geometry.Constraints"
 _RELAXATION = {"MD.TypeOfRun": "Broyden", "MD.Steps": "40", "MD.MaxForceTol": f"{RELAXED_EV_PER_ANGSTROM} eV/Ang"}
 
 
@@ -54,7 +55,7 @@ def check(given: dict[str, Any], atoms: Atoms, source: str) -> None:
     deck, own = _as_written(main := given["main"], tuple(given["files"].items()))
     if deck.number("NetCharge"):
         raise InputError(f"{main}: it has a NetCharge, and the potential has no charges")
-    if deck.find("Geometry.Constraints"):
+    if deck.find(_CONSTRAINTS):
         raise InputError(f"{main}: it has Geometry.Constraints, and exploring moves all atoms. Remove them")
     if own is None:
         return
@@ -86,15 +87,24 @@ def is_alike(first: Atoms, second: Atoms) -> bool:
     return bool((periodic_axes(first) == periodic).all() and np.allclose(ratios, 1, atol=0.15))
 
 
+def _motion(relax: str, atoms: Atoms) -> dict[str, Any]:
+    """As with the potential, a cell changes only its periodic lengths. The grid's noise would keep a vacuum moving."""
+    motion: dict[str, Any] = _RELAXATION | {"MD.VariableCell": str(relax == "cell").lower()}
+    if relax == "cell":
+        held = [*(1 + np.flatnonzero(~periodic_axes(atoms))), 4, 5, 6]  # In Voigt's order.
+        motion |= {"MD.MaxStressTol": "0.1 GPa", _CONSTRAINTS: [f"stress {' '.join(map(str, held))}"]}
+    return motion
+
+
 def calculation(inputs: dict[str, Any]) -> Siesta | SiestaInput:
     """`relax` is "atoms" or "cell". A frame may be `tight`, or a test frame."""
     atoms, given, relax = unpacked(inputs["_atoms"]), inputs["_dft"], inputs.get("relax")
-    motion = _RELAXATION | {"MD.VariableCell": str(relax == "cell").lower()} if relax else {}
-    motion |= {"MD.MaxStressTol": "0.1 GPa"} if relax == "cell" else {}
+    motion = _motion(relax, atoms) if relax else {}
     if "files" in given:
         if not relax and physics.motion(SiestaInput(given["main"], given["files"], {}).deck) != "none":
             motion = {"MD.TypeOfRun": "CG", "MD.Steps": "0"}
-        return SiestaInput(given["main"], given["files"], motion, atoms)
+        values = {key: value[0] if key == _CONSTRAINTS else value for key, value in motion.items()}
+        return SiestaInput(given["main"], given["files"], values, atoms)
     is_tight = inputs.get("tight", False)
     tolerance = TIGHT_TOLERANCE_EV if relax or is_tight else TEST_TOLERANCE_EV if inputs.get("test") else 1
     # An even grid that is shifted by half a step has half as many points that differ.
@@ -116,11 +126,16 @@ def calculation(inputs: dict[str, Any]) -> Siesta | SiestaInput:
     )
 
 
-def stamp(given: dict[str, Any], atoms: Atoms) -> str:
-    """Stands for all that decides the labels of these elements, but for the SCF's tolerance."""
+def stamps(given: dict[str, Any]) -> Callable[[Atoms], str]:
+    """Gives a frame's stamp, which stands for all that decides the labels of its elements, bar the SCF's tolerance."""
+    of_elements = cache(partial(_stamp, given))
+    return lambda atoms: of_elements(frozenset(atoms.numbers.tolist()))
+
+
+def _stamp(given: dict[str, Any], elements: frozenset[int]) -> str:
     if "files" in given:
         return "fdf-" + digest(sorted(map(file_hash, given["files"].values())))[:16]
-    own = calculation({"_atoms": {"numbers": atoms.numbers}, "_dft": given | {"kpoints": [1, 1, 1]}})
+    own = calculation({"_atoms": {"numbers": sorted(elements)}, "_dft": given | {"kpoints": [1, 1, 1]}})
     left_out = ("pseudopotentials", "tolerance_ev", "kpoints")
     chosen = {key: value for key, value in given.items() if key not in left_out}
     return "dft-" + digest([chosen, own.potential_hash(Site.model_construct())])[:16]

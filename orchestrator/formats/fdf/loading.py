@@ -26,6 +26,7 @@ _PLACEHOLDER = re.compile(
 )
 _VALUE = re.compile(r"[\w .+*/^\[\]-]{1,100}", re.ASCII)
 _COORDINATES, _KGRID = packed("AtomicCoordinatesAndAtomicSpecies"), packed("kgrid.MonkhorstPack")
+_CONSTRAINTS = packed("Geometry.Constraints")
 
 
 def check_values(values: Mapping[str, str]) -> None:
@@ -196,6 +197,8 @@ class Loaded:
             return [[*(counts[i] if i == j else 0 for j in range(3)), shifts[i]] for i in range(3)]
         if (entry := self.written.find(key)) and entry.rows is not None:
             raise InputError(f"{self.main}: {key} is a block; put a placeholder such as ${{x}} in it, and vary x")
+        if packed(key) == _CONSTRAINTS:
+            return [value]
         given = self.written.words(key)
         if real(value.strip()) is not None and len(given) > 1 and real(given[0]) is not None:
             return f"{value} {given[1]}"
