@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, chdir
 from functools import cache, cached_property
 from importlib.metadata import entry_points, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -151,6 +151,14 @@ def _library_digest(packages: frozenset[str]) -> str:
     return digest(sorted(map(file_hash, files)))[:32]
 
 
+class Reach(NamedTuple):
+    """What one of a campaign's methods depends on."""
+
+    digest: str
+    """Of the user's code that it can reach, and of the parameters that this code names."""
+    reads_role: bool
+
+
 class Loaded:
     """A campaign with its parameters, from the code that this process has imported."""
 
@@ -164,8 +172,6 @@ class Loaded:
         self.parameters = parameters.model_dump(mode="json")
         self.paths = self._paths()
         """What stands for each file that the parameters name: its content, or for a function its name."""
-        self.reads_role: set[str] = set()
-        """Those of `features` and `then` that look at a run's role. Known once `code` is."""
 
     def at_home(self) -> AbstractContextManager[None]:
         """Enter this to call the campaign's methods."""
@@ -192,12 +198,16 @@ class Loaded:
                 file, _, name = value.rpartition(":")
                 trace.name(modules.module_name(Path(file)), name)
 
-    def _digest_of(self, method: str) -> str:
-        """Of the user's code that the method can reach, and of the parameters that this code names."""
+    @cached_property
+    def analyses(self) -> dict[str, Reach]:
+        """What decides the answers of `features` and, if the campaign has chains, of `then`."""
+        then = self._reach("then") if self.campaign.chained else Reach("", False)
+        return {"then": then, "features": self._reach("features")}
+
+    def _reach(self, method: str) -> Reach:
         is_static = isinstance(inspect.getattr_static(self.campaign, method), staticmethod | classmethod)
         trace = self._trace(method, through_ours=not is_static)
-        if "role" in trace.words:
-            self.reads_role.add(method)
+        reads_role = "role" in trace.words
         model = type(self.campaign.parameters)
         own = model.model_fields.keys() - Parameters.model_fields.keys()
         models = [each for each in _parts(self.campaign.parameters) if isinstance(each, BaseModel)]
@@ -211,7 +221,8 @@ class Loaded:
         self._follow_functions(trace, [getattr(self.campaign.parameters, name) for name in named])
         values = {name: self.by_content(self.parameters[name]) for name in named & (own | {"seed"})}
         ours = [_package(each) for each in type(self.campaign).__mro__ if method in vars(each)]
-        return digest([trace.digest(), values, next(each for each in ours if not modules.is_users(each))])[:32]
+        package = next(each for each in ours if not modules.is_users(each))
+        return Reach(digest([trace.digest(), values, package])[:32], reads_role)
 
     def _paths(self) -> dict[str, str]:
         values = list(_parts(self.campaign.parameters))
@@ -230,7 +241,7 @@ class Loaded:
 
     @cached_property
     def code(self) -> Code:
-        """See Code."""
+        """The digests by which an edit to each part of the campaign is noticed."""
         everything, models = self._trace(None), self._trace(*_DECIDE_THE_MODELS)
         for trace in (everything, models):
             self._follow_functions(trace, self.campaign.parameters)
@@ -238,8 +249,8 @@ class Loaded:
         root = self.workspace.root
         return {
             "jobs": self._trace(*_DECIDE_THE_JOBS).digest(),
-            "then": self._digest_of("then") if self.campaign.chained else "",
-            "features": self._digest_of("features"),
+            "then": self.analyses["then"].digest,
+            "features": self.analyses["features"].digest,
             "ingest": self._trace("ingest").digest(),
             "models": models.digest(),
             "all": everything.digest(),

@@ -33,7 +33,7 @@ def register(store: Store, loaded: Loaded, planned: str) -> CampaignDocument:
         stored = {**stored, budget.LIMIT: loaded.parameters[budget.LIMIT]}
     same_files = campaign["files"] in (None, wanted["files"])
     same_jobs = (
-        planned == (campaign["planned"] or definition.digest_of_stored(store, campaign))
+        planned == (campaign["planned"] or definition.digest_of_stored(loaded.workspace, store, campaign))
         and same_files
         and all(stored.get(key) == loaded.parameters[key] for key in ("use_published", "load"))
         and not definition.has_other_jobs_code(campaign["code"], loaded.code)

@@ -146,12 +146,14 @@ def has_other_jobs_code(stored: Code | None, now: Code) -> bool:
     return stored is not None and (stored["jobs"], stored["then"]) != (now["jobs"], now["then"])
 
 
-def digest_of_stored(store: Store, campaign: CampaignDocument) -> str:
+def digest_of_stored(workspace: Workspace, store: Store, campaign: CampaignDocument) -> str:
     """What `check` would give for the first jobs as they are stored, for a campaign that has no note of it."""
     members = (job["member"][campaign["_id"]] for job in store.members.own(campaign["_id"], campaign["revision"]))
     uses = sorted((use for each in members for use in each["uses"] if not use["round"]), key=lambda use: use["order"])
-    text = "".join(canonical([use["inputs"], use["role"]]) for use in uses)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    listed = Listed((Job(use["inputs"], use["role"]) for use in uses), StoredFiles(workspace, writing=False))
+    for _ in listed:
+        pass
+    return listed.digest()
 
 
 def is_as_planned(store: Store, campaign: CampaignDocument, loaded: Loaded) -> bool:

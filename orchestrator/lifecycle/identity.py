@@ -74,7 +74,7 @@ class Identifier:
         self._versions: dict[type, str | None] = {}
 
     def __call__(self, calculation: Calculation) -> Identity:
-        """See Identity.of."""
+        """Raises InputError if the engine or a file is missing."""
         identity = Identity.of(calculation, self._site, self._versions.get(type(calculation)))
         self._versions[type(calculation)] = identity.provenance["engine_version"]
         return identity

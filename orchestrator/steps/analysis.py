@@ -61,7 +61,7 @@ class Analyser:
             return ingest.made_by(loaded)
         # An upgrade of hexworks must not change which jobs follow, so only features depend on our own code.
         library = f"{loaded.code['library']}/{self._campaign['redo']}" if method == "features" else ""
-        read = [loaded.by_content(use["inputs"]), use["role"] if method in loaded.reads_role else None]
+        read = [loaded.by_content(use["inputs"]), use["role"] if loaded.analyses[method].reads_role else None]
         return Made(attempt=job["attempt"], code=loaded.code[method], library=library, inputs=digest(read)[:32])
 
     def _stand_in(self, finding: Finding, use: Use) -> Entry | None:

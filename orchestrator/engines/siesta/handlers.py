@@ -95,7 +95,7 @@ class WrongFunctional(Handler[SiestaJob]):
     is_monitor = True
 
     def found(self) -> str | None:
-        """See refusals.wrong_functional."""
+        """Which pseudopotential SIESTA has read, and for which functional."""
         return refusals.wrong_functional(self.job.calculation.deck, self.job.output())
 
     def fix(self) -> None:
@@ -109,7 +109,7 @@ class GammaByAccident(Handler[SiestaJob]):
     is_monitor = True
 
     def found(self) -> str | None:
-        """See refusals.gamma_by_accident."""
+        """That the atoms touch their images along a short cell vector."""
         return refusals.gamma_by_accident(self.job.calculation.deck, self.job.folder)
 
     def fix(self) -> None:

@@ -155,7 +155,7 @@ class SiestaInput(SiestaCalculation):
         return self.atoms
 
     def estimate(self) -> Estimate:
-        """See physics.estimate. The density matrix and the basis files are kept, and outweigh the rest."""
+        """By its atoms and settings. The density matrix and the basis files are kept, and outweigh the rest."""
         deck = self.deck
         atoms = len(entry.rows or ()) if (entry := deck.find("AtomicCoordinatesAndAtomicSpecies")) else 0
         atoms, kinds = atoms or int(deck.number("NumberOfAtoms", 10)), len(physics.species(deck))
