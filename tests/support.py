@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.api import CampaignResults
+from orchestrator.cli.init import init
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
 from orchestrator.store.server import Server
@@ -123,7 +124,8 @@ def hexworks(*arguments, cwd, status=0, **options):
 class Lab:
     def __init__(self, root):
         self.root, self.started = Path(root), []
-        hexworks("init", self.root, cwd="/")
+        with contextlib.redirect_stdout(None):
+            init(self.root)
         self.configure()
 
     def configure(self, **site):

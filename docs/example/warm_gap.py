@@ -8,7 +8,7 @@ from orchestrator.campaign import Campaign, Job, Parameters
 from orchestrator.engines.lammps import AIREBO, Lammps, Stage, Trajectory
 from orchestrator.engines.siesta import Siesta, boxed
 from orchestrator.models import Model
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 
 class WarmGapParameters(Parameters):

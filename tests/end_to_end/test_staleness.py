@@ -10,7 +10,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from tests.support import GAP, TINY_GAP, WITH_FILES, sets, wait_until
-from workflows.gap import dft, selection
+from workflows import PSEUDOPOTENTIALS
+from workflows.gap import selection
 
 SMALL_GAP = {"dft": TINY_GAP["dft"], "networks": {}}
 
@@ -118,7 +119,7 @@ def test_a_calculation_that_is_changed_while_jobs_wait_and_changed_back_never_ru
 
 
 def test_a_pseudopotential_that_is_edited_during_a_run_is_not_used(lab):
-    own = shutil.copytree(dft.PSEUDOPOTENTIALS, lab.root / "ps")
+    own = shutil.copytree(PSEUDOPOTENTIALS, lab.root / "ps")
     flakes = {"train": {"count": 3, "rows": 3, "columns": 1}}
     command = ["run", GAP, "--workers", 1, *sets(flakes=flakes, **SMALL_GAP), "--set", "dft.pseudopotentials=ps"]
     running = lab.start(*command)

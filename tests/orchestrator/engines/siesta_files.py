@@ -7,7 +7,7 @@ import subprocess
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.siesta import SiestaInput
 from orchestrator.host.site import Site
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 
 def block(name, *rows):

@@ -17,7 +17,7 @@ from orchestrator.errors import CalculationError, InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
 from tests.support import wait_until
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 
 def benzene(**changes):

@@ -16,7 +16,7 @@ from orchestrator.engines.siesta.structure import default_kpoints
 from orchestrator.errors import CalculationError, InputError
 from orchestrator.host.site import Site
 from tests.orchestrator.engines.siesta_files import run
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 PBE = {"Mesh.Cutoff": "250 Ry", "XC.functional": "GGA", "XC.authors": "PBE"}
 
