@@ -11,6 +11,7 @@ import numpy as np
 from orchestrator.engines.siesta import quantities, spectra
 from orchestrator.engines.siesta.quantities import read_text
 from orchestrator.errors import InputError
+from orchestrator.formats.compressed import plain_name
 
 _FERMI_TOLERANCE_EV = 1e-3
 
@@ -45,11 +46,11 @@ def _is_output(path: Path) -> bool:
 
 
 def _is_eigenvalues(path: Path) -> bool:
-    return path.name.upper().endswith((".EIG", ".EIG.GZ"))
+    return plain_name(path).name.upper().endswith(".EIG")
 
 
 def _stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+    return plain_name(path).stem
 
 
 def find_files(path: Path) -> tuple[Path | None, Path | None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from orchestrator.engines.siesta import pseudopotentials
 from orchestrator.engines.siesta.physics import grid_counts
 from orchestrator.errors import InputError
+from orchestrator.formats.compressed import DAMAGED, open_bytes
 from orchestrator.formats.fdf.deck import KELVIN_PER_RY, packed
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ _STOPPED = "Stopping Program|ERROR STOP|runtime error|Error allocating|received 
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
-    """A file, gzipped or not, or its first `limit` bytes. SIESTA prints uninitialised memory at times."""
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    """A file, compressed or not, or its first `limit` bytes. SIESTA prints uninitialised memory at times."""
+    with open_bytes(path) as file:
+        try:
             content = file.read(limit or MAX_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError) as error:
-        raise InputError(f"{path}: {error}") from None
+        except (*DAMAGED, EOFError) as error:
+            raise InputError(f"{path}: it is damaged or cut off ({error})") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: it is larger than the limit of {MAX_BYTES // 2**20} MB")
     return content.decode("ascii", "replace").replace("\r\n", "\n")

@@ -1,6 +1,8 @@
 """Runs of other versions and kinds, written here in SIESTA's formats."""
 
+import bz2
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -94,11 +96,12 @@ def test_an_output_without_levels_is_a_run_without_a_gap(tmp_path):
     assert (read_run(tmp_path).gap_ev, read_run(tmp_path).scf_steps) == (None, 2)
 
 
-def test_gzipped_files_are_read_as_plain_ones(tmp_path):
+@pytest.mark.parametrize(("ending", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_files_are_read_as_plain_ones(tmp_path, ending, module):
     for folder, end in [(tmp_path / "good", "SCF cycle converged\nEnd of run"), (tmp_path / "bad", "SCF_NOT_CONV")]:
         folder.mkdir()
         for path in list(write_run(folder, [-12, -6, 2], 2, end=end).iterdir()):
-            path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.with_name(f"{path.name}.{ending}").write_bytes(module.compress(path.read_bytes()))
             path.unlink()
     assert read_run(tmp_path / "good").gap_ev == 6
     with pytest.raises(InputError, match="did not converge"):
