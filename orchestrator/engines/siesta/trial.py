@@ -95,7 +95,9 @@ def unknown_options(
 ) -> dict[str, list[str]]:
     """The labels that SIESTA never asks for, each with any like it. Empty if that cannot be told."""
     if (key := (*command, *labels, *(entry.label for entry in deck.entries))) not in _unknown:
-        _unknown[key] = _ask_one_atom(command, deck, files, labels, STAND_IN_SECONDS)[0]
+        # A block that refers to the atoms is no part of the stand-in, which would therefore never ask for it.
+        kept = [label for label in labels if not deck.rows(label) or _stand_in(deck).find(label)]
+        _unknown[key] = _ask_one_atom(command, deck, files, kept, STAND_IN_SECONDS)[0] if kept else {}
     return _unknown[key]
 
 

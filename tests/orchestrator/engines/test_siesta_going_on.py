@@ -125,3 +125,11 @@ def test_a_start_that_siesta_dies_of_is_followed_by_a_cold_one(tmp_path):
     np.savez(path, **stored | {"values": stored["values"].astype(np.float32)})
     again = run(point(tmp_path / "a/own/in.fdf", {"LatticeConstant": "2.5"}), tmp_path / "b/1", shared)
     assert (again[0]["energy_ev"], again[1]) == (pytest.approx(first["energy_ev"], abs=1e-5), ["bad start"])
+
+
+def test_a_constraint_may_be_a_key(tmp_path):
+    path = write(tmp_path / "own", "MD.TypeOfRun Broyden\nMD.Steps 30\n" + H2)
+    result, _ = run(point(path, {"Geometry.Constraints": "atom 1"}), tmp_path / "job/1")
+    (held, moved) = np.array(result["structure"]["positions"])[:, 2]
+    assert held == pytest.approx(0, abs=1e-6)
+    assert abs(moved - 0.9) > 0.005
