@@ -6,8 +6,8 @@ from importlib import import_module
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 NAMES = ["campaign", "orchestration", "sweep", "siesta", "siesta_sweep", "lammps", "reduction", "reanalysis", "irprop"]
-NAMES += ["potential"]
-"""These have a peer. The others, such as `peers`, `chaos` and `commands`, run only when they are named."""
+NAMES += ["potential", "peers", "commands"]
+"""The others, such as `chaos` and `pilot`, run only when they are named."""
 
 rows = []
 for name in [word for word in sys.argv[1:] if word != "--full"] or NAMES:

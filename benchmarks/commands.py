@@ -12,6 +12,7 @@ import numpy as np
 
 from analysis.vibration.probe import probe_map
 from benchmarks.common import Cost, hexworks, measured, scratch, sets, workspace, write_dump
+from benchmarks.sweep import write_inputs
 from workflows.gap import selection
 from workflows.gap.parameters import FlakeSet
 from workflows.vacancy.sheets import Sheet
@@ -66,9 +67,9 @@ def on_campaigns(size: int, folder: Path) -> Measurements:
     """The commands that go through a campaign's jobs."""
     sheets = sets(**{"sheets.train.count": 2000 * size})
     yield "`plan`, 2,000 sheets", hexworks(folder, "plan", "workflows/demo-vacancy.yaml", *sheets)
-    flakes = sets(**{"flakes.train.count": 300 * size, "flakes.test.count": 0})
-    yield "`plan`, 300 C166H34 flakes", hexworks(folder, "plan", "workflows/paper/gap.yaml", *flakes)
-    selftest = ["workflows/selftest.yaml", *sets(jobs=2000 * size, seconds=0, bundle=50)]
+    flakes = sets(**{"flakes.train.count": 150 * size, "flakes.test.count": 0})
+    yield "`plan`, 150 C166H34 flakes", hexworks(folder, "plan", "workflows/paper/gap.yaml", *flakes)
+    selftest = ["workflows/selftest.yaml", *sets(jobs=2000 * size, seconds=0)]
     yield "`add`, 2,000 empty jobs", hexworks(folder, "add", *selftest)
     for words in (
         "cancel selftest",
@@ -84,6 +85,27 @@ def on_campaigns(size: int, folder: Path) -> Measurements:
     yield "The Python API, the same", measured(folder, sys.executable, "-P", "-c", API)
 
 
+def on_potentials(size: int, folder: Path) -> Measurements:
+    """With the shipped potential."""
+    cell = ase.io.read(folder / "workflows/examples/graphene.extxyz", 1)
+    cell.rattle(0.04, seed=size)
+    ase.io.write(folder / "cells.xyz", [cell] * size)
+    yield "`predict forces`, a cell of 47 atoms", hexworks(folder, "predict", "forces", "cells.xyz")
+    ase.io.write(folder / "sheet.xyz", cell.repeat((2 * size, 5, 1)))
+    yield "`predict forces`, a sheet of 470 atoms", hexworks(folder, "predict", "forces", "sheet.xyz")
+    yield "`plan`, a potential", hexworks(folder, "plan", "workflows/potential.yaml", *sets(budget_core_hours=size))
+
+
+def on_sweeps(size: int, folder: Path) -> Measurements:
+    """LAMMPS runs of 100 steps."""
+    (folder / "own").mkdir()
+    vary = ["--vary", "T=1..4", "--vary", f"seed=1..{5 * size}"]
+    yield "`sweep`, 20 short runs", hexworks(folder, "sweep", write_inputs(folder / "own", 100), *vary)
+    yield "`sweep` again, with nothing to run", hexworks(folder, "sweep", folder / "own/in.melt", *vary)
+    for words in ("report melt", "results melt -o melt.csv", "clean melt --yes", "delete melt --yes"):
+        yield f"`{words.split()[0]}` of that sweep", hexworks(folder, *words.split())
+
+
 def on_published(size: int, folder: Path) -> Measurements:
     """Plan, Train and Report of a gap campaign whose flakes are all in the shipped archive."""
     counts = {"flakes.train.count": 68 * size, "flakes.test.count": 10 * size, "networks.starts": 0}
@@ -97,7 +119,7 @@ def run(quick: bool) -> None:
     table = {name: [cost] for name, cost in without_input()}
     for size in (1,) if quick else (1, 10):
         with workspace() as (place, _):
-            for cases in (on_files, on_campaigns, on_published):
+            for cases in (on_files, on_potentials, on_sweeps, on_campaigns, on_published):
                 for name, cost in cases(size, place.root):
                     table.setdefault(name, []).append(cost)
     print("| Command | Seconds | MB | Seconds at 10× | MB at 10× |\n|---|---|---|---|---|")

@@ -47,9 +47,8 @@ def one_rocket(place: Workspace) -> Cost:
 def our_cost(place: Workspace, store: Store, sample: int) -> float:
     """Milliseconds per job, from the first result of a pilot to its last."""
     started, before = store.workers.clock(), store.db.launches.estimated_document_count()
-    bundle = store.campaigns.get("selftest")["parameters"]["bundle"]
     pilot = subprocess.Popen([HEXWORKS, "pilot", "--workers", "1"], cwd=place.root, stdout=subprocess.DEVNULL)
-    while store.db.launches.estimated_document_count() - before < sample // bundle:
+    while store.db.launches.estimated_document_count() - before < sample:
         time.sleep(0.2)
     pilot.terminate()
     pilot.wait()
@@ -74,9 +73,9 @@ def reduce_memory(place: Workspace, store: Store) -> float:
     return one_rocket(place).megabytes
 
 
-def planned(place: Workspace, jobs: int, bundle: int = 1) -> Cost:
+def planned(place: Workspace, jobs: int) -> Cost:
     """Add a campaign, and return its Plan's cost."""
-    hexworks(place.root, "add", SELFTEST, *sets(jobs=jobs, seconds=0, bundle=bundle, shard=5000))
+    hexworks(place.root, "add", SELFTEST, *sets(jobs=jobs, seconds=0, bundle=1, shard=5000))
     return one_rocket(place)
 
 
@@ -88,8 +87,7 @@ def run(quick: bool) -> Iterator[Row]:
         planned(place, 1000)
         small = our_cost(place, store, 900)
     with workspace() as (place, store):
-        planned(place, 5000, bundle=20)
-        bundled = our_cost(place, store, 3000)
+        planned(place, 5000)
         print(f"Reduce, 5000 jobs: {reduce_memory(place, store):.0f} MB")
     with workspace() as (place, store):
         print(f"Plan, {many} jobs: {planned(place, many)}")
@@ -100,6 +98,12 @@ def run(quick: bool) -> Iterator[Row]:
         last = our_cost(place, store, 900)
         print(f"Reduce, {many} jobs: {reduce_memory(place, store):.0f} MB")
     note = f"ours with 1,000 jobs {small:.1f}; with {many:,}, {first:.1f} at the start and {last:.1f} at the end"
-    yield Row("A job that does nothing", "ms", f"one workflow of {joined:,}", big, max(first, last), note)
+    yield Row(
+        "A job that does nothing, in a Firework of its own",
+        "ms",
+        f"one workflow of {joined:,}",
+        big,
+        max(first, last),
+        note,
+    )
     yield Row("The same", "ms", "a workflow for each job", best, small)
-    yield Row("The same, with `bundle: 20`", "ms", "a workflow for each job", best, bundled)

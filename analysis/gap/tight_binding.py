@@ -214,6 +214,15 @@ class Solution:
         """The net charge of each atom, in the order of the input structure."""
         return -self._kernel.dressed(self._electrons())[np.argsort(self._terms.flake.order)]
 
+    def potentials(self) -> Array:
+        """An electron's energy in the field of those charges, at each atom in the skeleton's order."""
+        return np.asarray(self._kernel.screened @ self._electrons())
+
+    def density_matrix(self) -> Array:
+        """Of the pi electrons: populations on the diagonal, and bond orders beside it."""
+        orbitals = self._spectrum.orbitals
+        return np.asarray(orbitals * (2 * self._spectrum.filling) @ orbitals.T)
+
     def slopes(self, combinations: Array) -> Array:
         """Derivatives (m, parameters) of `combinations @ levels`, for combinations (m, 2 count).
 

@@ -22,9 +22,9 @@ TIGHT_GAP_EV = 0.43754
 """From a cold start in 14 Å of vacuum, converged to 0.003 eV."""
 
 
-def jobs(**flakes):
+def jobs(random_split=False, **flakes):
     sets = {name: {"rows": 5, "columns": 4, **each} for name, each in flakes.items()}
-    return GapCampaign(GapParameters(name="x", flakes=sets)).jobs()
+    return GapCampaign(GapParameters(name="x", flakes=sets, random_split=random_split)).jobs()
 
 
 @pytest.mark.parametrize(("shape", "formula", "domains"), [(SMALL, "C62H20", 780), (Lattice(9, 7), "C166H34", 5695)])
@@ -46,6 +46,13 @@ def test_no_flake_or_mirror_twin_is_in_two_sets():
     assert len(list(SMALL.distinct(domains))) == 780
     with pytest.raises(InputError, match="only 680"):
         jobs(train={"count": 681}, test={"count": 100})
+
+
+def test_a_random_split_keeps_the_flakes_and_deals_only_like_sets():
+    sets = {"train": {"count": 40}, "test": {"count": 10}, "test_round": {"count": 3, "domains": "round"}}
+    drawn, dealt = ({job.inputs["species"]: job.role for job in jobs(split, **sets)} for split in (False, True))
+    assert drawn.keys() == dealt.keys() and sorted(drawn.values()) == sorted(dealt.values())
+    assert {drawn[flake] for flake in drawn if drawn[flake] != dealt[flake]} == {"train", "test"}
 
 
 @pytest.mark.parametrize("domains", ["rectangle", "round", "multiple"])

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from analysis.gap.skeleton import CARBON, HYDROGEN, SPECIES, skeleton
+from analysis.gap.skeleton import CARBON, skeleton
 from orchestrator.engines.siesta import Siesta, Start, boxed
 from workflows import PSEUDOPOTENTIALS
-from workflows.gap.selection import terms_of
+from workflows.gap import SHIPPED
 
 if TYPE_CHECKING:
     from ase import Atoms
+
+    from analysis.gap.hamiltonian import Array
+    from analysis.gap.surroundings import Surroundings
+
+START = SHIPPED / "start.npz"
 
 
 def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
@@ -25,8 +29,9 @@ def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
     tuned = settings["basis"] == "dzp" and not own and not spin
     if spin:
         atoms = with_moments(atoms)
+    atoms = boxed(atoms, settings["vacuum"], settings["mesh_cutoff_ry"])
     return Siesta(
-        boxed(atoms, settings["vacuum"], settings["mesh_cutoff_ry"]),
+        atoms,
         Path(own) if own else PSEUDOPOTENTIALS,
         basis=settings["basis"].upper(),
         mesh_cutoff_ry=settings["mesh_cutoff_ry"],
@@ -57,27 +62,23 @@ def with_moments(atoms: Atoms) -> Atoms:
 
 
 @cache
-def _calibration() -> dict[str, Any]:
-    return dict(json.loads((Path(__file__).parent / "start.json").read_text()))
+def _learnt() -> dict[str, Array]:
+    return dict(np.load(START))
+
+
+def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
+    """Of a flake in its box."""
+    from analysis.gap.surroundings import Surroundings
+
+    return Surroundings(skeleton(atoms.numbers, atoms.positions), tight_binding, atoms.cell.lengths())
 
 
 def first_guess(atoms: Atoms) -> Start:
-    """A diagonal density matrix whose potential is within about 0.1 eV of the converged one.
+    """For a flake in its box, from what `learn_start` has learnt."""
+    from analysis.gap.start import StartModel
 
-    Tight binding gives the charges, and so the field of the BN domain, which the SCF is slow to
-    find. start.json has its parameters, and the DZP occupations and bond charges that make the
-    first Hamiltonian match the last in least squares on one C62H20 flake.
-    """
-    from analysis.gap.tight_binding import Solution
-
-    calibration = _calibration()
-    flake = terms_of(atoms)
-    solution = Solution(flake, np.array(calibration["tight_binding"]))
-    charges = calibration["charge_scale"] * solution.charges()
-    given = np.array(calibration["bond_charge"])[tuple(flake.flake.species[flake.bonds])]
-    np.add.at(charges, flake.flake.order[flake.bonds], [given, -given])
-    occupations = [np.array(calibration["occupations"][symbol]) for symbol in atoms.symbols]
-    for orbitals, symbol, charge in zip(occupations, atoms.symbols, charges, strict=True):
-        orbitals[0 if symbol == SPECIES[HYDROGEN] else 3] -= charge  # The first s, or the first p_z.
+    learnt = _learnt()
+    around = surroundings(atoms, learnt["tight_binding"])
+    density = StartModel(learnt["densities"], learnt["overlaps"], learnt["charges"]).density(around)
     # The smaller the gap, the more charge a small step moves between the edges.
-    return Start(np.concatenate(occupations), first_weight=min(0.1, 0.015 + 0.15 * solution.gap_ev))
+    return Start(density, first_weight=min(0.1, 0.015 + 0.15 * around.solution.gap_ev))

@@ -85,6 +85,8 @@ class GapParameters(Parameters):
 
     flakes: dict[SetName, FlakeSet] = Field(default_factory=dict, max_length=50)
     """Sets of generated flakes, by a name that starts with `train` or `test`."""
+    random_split: bool = False
+    """Deal the flakes of like sets out again at random, as the paper does. Otherwise test sets draw first."""
     structures: InputPath | None = None
     """A file or folder of your own flakes, computed in place of `flakes`. About a fifth are held out."""
     dft: Dft = Dft.model_construct()

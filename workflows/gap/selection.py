@@ -15,6 +15,7 @@ from analysis.gap.descriptors import neighbourhoods
 from analysis.gap.hamiltonian import Terms, terms
 from analysis.gap.skeleton import skeleton
 from orchestrator.errors import InputError
+from orchestrator.host.files import digest
 from workflows.gap.flakes import Lattice, Mask
 from workflows.gap.parameters import FlakeSet, GapParameters
 
@@ -103,4 +104,15 @@ def generated(parameters: GapParameters) -> tuple[dict[str, list[Inputs]], dict[
             )
         if name.startswith("train"):
             further[name] = stream
-    return {name: chosen[name] for name in parameters.flakes}, further
+    chosen = {name: chosen[name] for name in parameters.flakes}
+    return _dealt(chosen, parameters) if parameters.random_split else chosen, further
+
+
+def _dealt(chosen: dict[str, list[Inputs]], parameters: GapParameters) -> dict[str, list[Inputs]]:
+    """The same flakes. The set that draws first takes the few large domains, which the draw gives most often."""
+    kinds = {name: flakes.model_dump_json(exclude={"count"}) for name, flakes in parameters.flakes.items()}
+    pools = {}
+    for kind in set(kinds.values()):
+        alike = [flake for name in chosen if kinds[name] == kind for flake in chosen[name]]
+        pools[kind] = iter(sorted(alike, key=lambda flake: digest([parameters.seed, flake["species"]])))
+    return {name: list(islice(pools[kinds[name]], len(flakes))) for name, flakes in chosen.items()}

@@ -10,4 +10,5 @@ spec:
     flakes:
       train: {count: 800, rows: 9, columns: 7, domains: chains}
       test: {count: 100, rows: 9, columns: 7, domains: chains}
+    random_split: true
     networks: {starts: 2000, hidden: [25, 50, 75, 100, 125, 150, 175, 200]}

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
 class Start:
     """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
 
-    occupations: NDArray[np.float64]
-    """The diagonal of a density matrix, in SIESTA's order of orbitals."""
+    density: csr_array
+    """A density matrix at Γ, in SIESTA's order of orbitals."""
     first_weight: float
     """The mixing weight of the first step, before Pulay's method has a history."""
 
@@ -30,13 +34,10 @@ class Density:
     values: NDArray[np.float64]
 
     @classmethod
-    def diagonal(cls, occupations: NDArray[np.float64]) -> Density:
-        """With these occupations, scaled to a whole number of electrons."""
-        # SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
-        occupations = occupations * occupations.sum().round() / occupations.sum()
-        count = len(occupations)
-        columns = np.arange(1, count + 1, dtype=np.int32)
-        return cls(np.array([count, 1, 1, 1, 1], np.int32), np.ones(count, np.int32), columns, occupations)
+    def of(cls, matrix: csr_array) -> Density:
+        """For a run at Γ alone."""
+        header = np.array([matrix.shape[0], 1, 1, 1, 1], np.int32)
+        return cls(header, np.diff(matrix.indptr).astype(np.int32), matrix.indices.astype(np.int32) + 1, matrix.data)
 
     @classmethod
     def read(cls, path: Path) -> Density:

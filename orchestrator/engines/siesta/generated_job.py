@@ -36,11 +36,13 @@ class GeneratedJob(SiestaJob):
 
     def guess_density(self) -> dict[str, object]:
         """A `Start` has no spin, and would decide the magnetic state."""
-        if self.start and physics.spin_components(self.calculation.deck) == 1:
-            start = self.start()
-            Density.diagonal(start.occupations).write(self.density)
-            self.controls["first_weight"] = min(self.controls.get("first_weight", 1), start.first_weight)
-        return {}
+        if not self.start or physics.spin_components(self.calculation.deck) > 1:
+            return {}
+        start = self.start()
+        Density.of(start.density).write(self.density)
+        self.controls["first_weight"] = min(self.controls.get("first_weight", 1), start.first_weight)
+        # Otherwise SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
+        return {"SCF.Mix.First.Force": "true"}
 
     def unwanted(self) -> Iterable[Path]:
         """A run for the levels keeps no more than them, unless options may have asked for other files."""

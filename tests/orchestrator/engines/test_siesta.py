@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ase.build import molecule
+from scipy.sparse import csr_array
 
 from orchestrator.engines.calculation import Attempt
 from orchestrator.engines.siesta import Siesta, Start, boxed, density, quantities, read_run
@@ -22,6 +23,10 @@ from workflows import PSEUDOPOTENTIALS
 
 def benzene(**changes):
     return replace(Siesta(boxed(molecule("C6H6"), 6, 40), PSEUDOPOTENTIALS, basis="SZ", mesh_cutoff_ry=40.0), **changes)
+
+
+def diagonal(occupation):
+    return csr_array(np.diag(np.full(30, occupation)))
 
 
 def run(calculation, folder, **site):
@@ -63,7 +68,7 @@ def test_a_stopped_run_goes_on_from_its_density_matrix(tmp_path, calm):
 
 
 def test_a_density_matrix_that_a_kill_cut_short_is_not_used(tmp_path):
-    density.Density.diagonal(np.ones(30)).write(path := tmp_path / "siesta.DM")
+    density.Density.of(diagonal(1.0)).write(path := tmp_path / "siesta.DM")
     assert density.is_whole(path)
     whole = path.read_bytes()
     for size in (0, 10, 100, len(whole) - 4):
@@ -72,7 +77,7 @@ def test_a_density_matrix_that_a_kill_cut_short_is_not_used(tmp_path):
 
 
 def test_a_start_whose_charge_is_slightly_off_still_takes_a_gentle_first_step(tmp_path):
-    run(benzene(start=lambda: Start(np.full(30, 1.0001), 0.01)), tmp_path / "1")
+    run(benzene(start=lambda: Start(diagonal(1.0001), 0.01)), tmp_path / "1")
     first, second, *_ = quantities.scf_rows((tmp_path / "1/engine.out").read_text())
     assert second[-1] == pytest.approx(first[-1], rel=0.05)
 
@@ -107,7 +112,7 @@ def test_a_kill_for_memory_is_met_with_less_memory(tmp_path, calm):
 
 
 def test_a_failed_diagonalisation_is_tried_with_another_solver(tmp_path, calm):
-    result, corrections = run(benzene(start=lambda: Start(np.full(30, np.nan), 0.1)), tmp_path / "1")
+    result, corrections = run(benzene(start=lambda: Start(diagonal(np.nan), 0.1)), tmp_path / "1")
     assert corrections == ["failed diagonalisation"]
     assert result["gap_ev"] == pytest.approx(calm[0]["gap_ev"], abs=0.002)
 
