@@ -55,8 +55,8 @@ class StartModel:
 
         densities = by_class([e.around.for_densities() for e in examples], [e.densities for e in examples], 1e-3)
         overlaps = by_class([e.around.for_overlaps() for e in examples], [e.overlaps for e in examples], 1e-9)
-        # Rounded, they compress to a fifth.
-        blocks = cls(_rounded(densities, 13), _rounded(overlaps, 20), np.zeros(0))
+        # Rounded, they compress well. SIESTA asks for the charge to 1e-4 of an electron, which takes finer overlaps.
+        blocks = cls(_rounded(densities, 13), _rounded(overlaps, 26), np.zeros(0))
         return blocks._with_charges(examples, [e.around.electrons(e.densities, e.overlaps) for e in examples])
 
     def corrected(self, examples: Sequence[Example], errors_ev: Sequence[Array]) -> StartModel:
@@ -96,7 +96,7 @@ def _ridge(inputs: Array, targets: Array, strength: float) -> Array:
 
 
 def _rounded(values: Array, bits: int) -> Array:
-    return np.asarray(np.round(values * 2**bits) / 2**bits + 0.0, dtype=np.float32)
+    return np.asarray(np.round(values * 2**bits) / 2**bits + 0.0)
 
 
 def _linear(weights: Array, classes: Index, inputs: Array) -> Array:

@@ -82,7 +82,23 @@ def test_a_users_flakes_are_laid_flat_and_twins_share_a_side(tmp_path):
 def test_the_default_job_gives_the_gap_of_a_tight_cold_start_in_fewer_steps(tmp_path):
     result = dft.calculation(PAIRS_4, Dft().model_dump()).run(Attempt(tmp_path / "1", Site()))
     assert result["gap_ev"] == pytest.approx(TIGHT_GAP_EV, abs=0.01)
-    assert result["scf_steps"] <= 9
+    assert result["scf_steps"] <= 6
+
+
+def test_the_start_takes_any_order_and_angle_and_the_mesh_in_blocks_moves_no_level(tmp_path):
+    shape = Lattice(3, 2)
+    flake = shape.atoms(next(shape.distinct(shape.rectangles())))[::-1]
+    flake.positions = Rotation.from_euler("z", 20, degrees=True).apply(0.99 * flake.positions)
+    default = dft.calculation(flake, Dft(vacuum=8.5, mesh_cutoff_ry=40).model_dump())
+    start = default.start()
+    assert start.options
+    ours, plain, cold = (
+        replace(default, start=each).run(Attempt(tmp_path / str(number) / "1", Site()))
+        for number, each in enumerate([lambda: start, lambda: replace(start, options={}), None])
+    )
+    assert ours["levels_ev"] == pytest.approx(plain["levels_ev"], abs=2e-4)
+    assert ours["gap_ev"] == pytest.approx(cold["gap_ev"], abs=0.01)
+    assert ours["scf_steps"] < cold["scf_steps"]
 
 
 def test_dropping_the_terms_of_projectors_alone_moves_no_level(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 
 from analysis.gap.skeleton import CARBON, skeleton
 from orchestrator.engines.siesta import Siesta, Start, boxed
+from orchestrator.engines.siesta.structure import mesh_points
 from workflows import PSEUDOPOTENTIALS
 from workflows.gap import SHIPPED
 
@@ -36,7 +37,7 @@ def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
         basis=settings["basis"].upper(),
         mesh_cutoff_ry=settings["mesh_cutoff_ry"],
         tolerance_ev=tolerance_ev(settings),
-        start=partial(first_guess, atoms) if tuned else None,
+        start=partial(first_guess, atoms, settings["mesh_cutoff_ry"]) if tuned else None,
         overlapping_only=tuned,
         levels_only=not spin,
         spin=spin,
@@ -73,7 +74,7 @@ def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
     return Surroundings(skeleton(atoms.numbers, atoms.positions), tight_binding, atoms.cell.lengths())
 
 
-def first_guess(atoms: Atoms) -> Start:
+def first_guess(atoms: Atoms, mesh_cutoff_ry: float) -> Start:
     """For a flake in its box, from what `learn_start` has learnt."""
     from analysis.gap.start import StartModel
 
@@ -81,4 +82,7 @@ def first_guess(atoms: Atoms) -> Start:
     around = surroundings(atoms, learnt["tight_binding"])
     density = StartModel(learnt["densities"], learnt["overlaps"], learnt["charges"]).density(around)
     # The smaller the gap, the more charge a small step moves between the edges.
-    return Start(density, first_weight=min(0.1, 0.015 + 0.15 * around.solution.gap_ev))
+    first_weight = min(0.1, 0.015 + 0.15 * around.solution.gap_ev)
+    # SIESTA goes through its mesh faster in blocks of 4 x 4 x 4 points, but would enlarge one that they do not fill.
+    options = {} if (mesh_points(atoms, mesh_cutoff_ry) % 4).any() else {"Mesh.SubDivisions": 4}
+    return Start(density, first_weight, weight=0.25, options=options)

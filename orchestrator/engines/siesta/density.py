@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,9 +19,12 @@ class Start:
     """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
 
     density: csr_array
-    """A density matrix at Γ, in SIESTA's order of orbitals."""
+    """A density matrix at Γ, in SIESTA's order of orbitals. If its charge is off by 1e-4, the first step is not mixed."""
     first_weight: float
     """The mixing weight of the first step, before Pulay's method has a history."""
+    weight: float = 0.3
+    options: Mapping[str, object] = field(default_factory=dict)
+    """For the run that begins from it. They may save time, but change no number."""
 
 
 @dataclass(frozen=True)

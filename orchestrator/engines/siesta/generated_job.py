@@ -40,9 +40,10 @@ class GeneratedJob(SiestaJob):
             return {}
         start = self.start()
         Density.of(start.density).write(self.density)
-        self.controls["first_weight"] = min(self.controls.get("first_weight", 1), start.first_weight)
-        # Otherwise SIESTA does not mix its first step if the charge is off by 1e-4, and so throws a good start away.
-        return {"SCF.Mix.First.Force": "true"}
+        if "weight" in self.controls:
+            self.controls["weight"] = min(self.controls["weight"], start.weight)
+            self.controls["first_weight"] = min(self.controls["first_weight"], start.first_weight)
+        return dict(start.options)
 
     def unwanted(self) -> Iterable[Path]:
         """A run for the levels keeps no more than them, unless options may have asked for other files."""

@@ -118,7 +118,8 @@ class Siesta(SiestaCalculation):
     @cached_property
     def _physics(self) -> dict[str, object]:
         """What the atoms and the fields ask for beyond a neutral molecule at rest, unless `options` say otherwise."""
-        atoms, given, asked = self.atoms, self._given, structure.properties(self.atoms)
+        atoms, given = self.atoms, self._given
+        asked = structure.properties(atoms, self.relax == "cell" and not given.find("Geometry.Constraints"))
         if masses := [(n, mass) for n, (_, mass) in enumerate(self._species[1].values(), 1) if mass]:
             asked["AtomicMass"] = masses
         if both := [label for label in asked if given.find(label)]:

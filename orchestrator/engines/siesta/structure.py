@@ -25,13 +25,22 @@ _VACUUM_ANGSTROM, _CONTACT_ANGSTROM = 5.9, 4.0
 _MESH_SIZES = sorted(2**i * 3**j * 5**k for i in range(1, 13) for j in range(8) for k in range(6))
 
 
+def _mesh_spacing(mesh_cutoff_ry: float) -> float:
+    return 0.9999 * math.pi / math.sqrt(mesh_cutoff_ry) * 0.529177
+
+
+def mesh_points(atoms: Atoms, mesh_cutoff_ry: float) -> NDArray[np.int64]:
+    """Along each side of a box from `boxed`."""
+    return np.asarray(np.rint(atoms.cell.lengths() / _mesh_spacing(mesh_cutoff_ry)), dtype=np.int64)
+
+
 def boxed(atoms: Atoms, vacuum: float, mesh_cutoff_ry: float) -> Atoms:
     """`atoms` centred in a box with at least `vacuum` Å between images.
 
     SIESTA rounds its mesh up to a size that its FFT takes, which overshoots the cutoff. Rounding
     the box up instead spends the same points on more vacuum.
     """
-    spacing = 0.9999 * math.pi / math.sqrt(mesh_cutoff_ry) * 0.529177
+    spacing = _mesh_spacing(mesh_cutoff_ry)
     needed = (np.ptp(atoms.positions, axis=0) + vacuum) / spacing
     box = spacing * np.array(_MESH_SIZES)[np.searchsorted(_MESH_SIZES, needed)]
     middle = (atoms.positions.min(axis=0) + atoms.positions.max(axis=0)) / 2
@@ -58,8 +67,8 @@ def geometry(atoms: Atoms, species: Sequence[object], constant_angstrom: float =
     return options
 
 
-def properties(atoms: Atoms) -> dict[str, object]:
-    """The blocks for the atoms' initial moments and constraints."""
+def properties(atoms: Atoms, cell_moves: bool) -> dict[str, object]:
+    """The blocks for the atoms' initial moments and constraints. A cell that moves keeps its vacuum."""
     blocks: dict[str, object] = {}
     if (moments := atoms.arrays.get("initial_magmoms")) is not None and moments.any():
         if moments.ndim == 2:
@@ -67,9 +76,17 @@ def properties(atoms: Atoms) -> dict[str, object]:
             angles = np.degrees([np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)])
             moments = np.column_stack([np.linalg.norm(moments, axis=1), *angles])
         blocks["DM.InitSpin"] = [f"{n} {row}" for n, row in enumerate(_table(moments.reshape(len(atoms), -1)), 1)]
-    if atoms.constraints and (rows := _constraints(atoms)):
+    if rows := [*(_constraints(atoms) if atoms.constraints else ()), *(_vacuum_held(atoms) if cell_moves else ())]:
         blocks["Geometry.Constraints"] = rows
     return blocks
+
+
+def _vacuum_held(atoms: Atoms) -> list[str]:
+    """The grid's noise gives a vacuum a small stress, which no move relieves."""
+    is_empty = np.abs(atoms.cell.array[periodic_axes(atoms)]).sum(axis=0) < 1e-6
+    voigt = [(0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)]
+    held = [str(number) for number, axes in enumerate(voigt, 1) if is_empty[list(axes)].any()]
+    return [f"stress {' '.join(held)}"] if held else []
 
 
 def _constraints(atoms: Atoms) -> list[str]:

@@ -95,6 +95,12 @@ def test_a_cell_relaxes(tmp_path):
     assert calculation.final_structure(result).get_volume() != pytest.approx(calculation.atoms.get_volume(), rel=0.003)
 
 
+def test_a_sheets_cell_relaxes_without_its_vacuum(tmp_path):
+    calculation = small(hbn(2.62), relax="cell", kpoints=(3, 3, 1), energy_shift_ry=0.04, mesh_cutoff_ry=100.0)
+    a, _, height = calculation.final_structure(run(calculation, tmp_path / "1")[0]).cell.lengths()
+    assert a < 2.61 and height == pytest.approx(10, abs=1e-6)
+
+
 def test_initial_moments_decide_the_magnetic_state(tmp_path):
     parallel, opposed = (small(hydrogen(3.5, magmoms=moments)) for moments in ([1, 1], [1, -1]))
     assert parallel.identity() != opposed.identity()
