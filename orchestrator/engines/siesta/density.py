@@ -19,7 +19,7 @@ class Start:
     """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
 
     density: csr_array
-    """A density matrix at Γ, in SIESTA's order of orbitals. If its charge is off by 1e-4, the first step is not mixed."""
+    """At Γ, in SIESTA's order of orbitals. If its charge is off by 1e-4, SIESTA does not mix the first step."""
     first_weight: float
     """The mixing weight of the first step, before Pulay's method has a history."""
     weight: float = 0.3
