@@ -10,4 +10,5 @@ dependencies:
   - siesta=5.4.2=nompi*
   - mongodb=8.3
   - openmpi=5.0
-  - mpi4py=4.1
+  - mpi4py=4.1.2
+  - numpy=2.4.6

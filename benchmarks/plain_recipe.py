@@ -15,7 +15,7 @@ from orchestrator.campaign import Campaign, Job, Parameters, Run
 from orchestrator.engines.calculation import Calculation
 from orchestrator.engines.lammps import AIREBO, Lammps, Stage, Trajectory
 from orchestrator.engines.siesta import Siesta
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 STRUCTURES = Path(workflows.__file__).with_name("examples") / "graphene.extxyz"
 GRID = {"kgrid.MonkhorstPack": [[2, 0, 0, 0.5], [0, 2, 0, 0.5], [0, 0, 1, 0.0]]}

@@ -15,7 +15,8 @@ from orchestrator.engines.siesta import Siesta, SiestaRun, read_run
 from orchestrator.host.environment import ONE_THREAD
 from orchestrator.host.site import Site
 from orchestrator.lifecycle import campaign_file
-from workflows.gap import dft, selection
+from workflows import PSEUDOPOTENTIALS
+from workflows.gap import selection
 
 
 def baseline(atoms: Atoms, folder: Path) -> tuple[SiestaRun, float]:
@@ -24,7 +25,7 @@ def baseline(atoms: Atoms, folder: Path) -> tuple[SiestaRun, float]:
     atoms.center(vacuum=7)
     filled = int(np.where(atoms.numbers > 2, atoms.numbers - 2, atoms.numbers).sum()) // 2
     options = {"SCF.DM.Tolerance": 5e-4, "NumberOfEigenStates": filled + 30, "Compute.Forces": "true"}
-    calculation = Siesta(atoms, dft.PSEUDOPOTENTIALS, tolerance_ev=0.003, options=options)
+    calculation = Siesta(atoms, PSEUDOPOTENTIALS, tolerance_ev=0.003, options=options)
     controls = {"weight": 0.2, "first_weight": 0.2, "history": 20, "options": {}}
     folder.mkdir()
     (folder / "in.fdf").write_text(calculation.input_text(controls))

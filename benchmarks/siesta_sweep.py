@@ -15,7 +15,7 @@ from benchmarks.common import HEXWORKS, Row, hexworks, measured, scratch, worksp
 from orchestrator.engines.siesta import Siesta, read_run
 from orchestrator.host.environment import ONE_THREAD
 from orchestrator.host.site import Site
-from workflows.gap.dft import PSEUDOPOTENTIALS
+from workflows import PSEUDOPOTENTIALS
 
 
 def sheet(basis: str, constant: str) -> str:

@@ -92,7 +92,7 @@ class StartModel:
 
 
 def _ridge(inputs: Array, targets: Array, strength: float) -> Array:
-    return np.linalg.solve(inputs.T @ inputs + strength * np.eye(inputs.shape[1]), inputs.T @ targets)
+    return np.asarray(np.linalg.solve(inputs.T @ inputs + strength * np.eye(inputs.shape[1]), inputs.T @ targets))
 
 
 def _rounded(values: Array, bits: int) -> Array:

@@ -59,7 +59,9 @@ def _scattered(atoms: Atoms, pairs: int, rng: np.random.Generator) -> Atoms:
 def matrices(calculation: Siesta, folder: Path) -> dict[str, csr_array]:
     """Those of the last SCF step. Runs SIESTA, unless it has finished in this folder."""
     if not (folder / "siesta.EIG").exists():
-        replace(calculation, options={**calculation.options, "WriteDMHS.NetCDF": "true"}).run(Attempt(folder, Site()))
+        replace(calculation, options={**calculation.options, "WriteDMHS.NetCDF": "true"}).run(
+            Attempt(folder, Site.model_validate({}))
+        )
     with netcdf_file(folder / "DMHS.nc", mmap=False) as file:
         stored = {name: variable.data.ravel() for name, variable in file.variables.items()}
     places = stored["column"] - 1, np.append(stored["row_pointer"], len(stored["column"]))

@@ -67,7 +67,7 @@ def geometry(atoms: Atoms, species: Sequence[object], constant_angstrom: float =
     return options
 
 
-def properties(atoms: Atoms, cell_moves: bool) -> dict[str, object]:
+def properties(atoms: Atoms, cell_moves: bool = False) -> dict[str, object]:
     """The blocks for the atoms' initial moments and constraints. A cell that moves keeps its vacuum."""
     blocks: dict[str, object] = {}
     if (moments := atoms.arrays.get("initial_magmoms")) is not None and moments.any():
