@@ -42,6 +42,7 @@ class Run:
         time.sleep(pause)
         campaign = self.store.campaigns.get("selftest")
         self.step_losses = max(self.step_losses, campaign["losses"])
+        assert campaign["state"] in ("running", "completed"), campaign["message"]
         return campaign["state"] == "running"
 
     def kill(self, kind: str, rng: random.Random) -> bool:
@@ -65,7 +66,6 @@ class Run:
             pass
         psutil.wait_procs(self.pilots)
         campaign, db = self.store.campaigns.get("selftest"), self.store.db
-        assert campaign["state"] == "completed", campaign["message"]
         rows = json.loads(subprocess.check_output([HEXWORKS, "results", "selftest"], cwd=self.place.root))
         counts = {len(rows), len({row["job_id"] for row in rows}), db.jobs.count_documents({})}
         assert counts == {db.features.count_documents({"campaigns": "selftest"})}, counts

@@ -151,9 +151,14 @@ def fail_step(store: Store, campaign: CampaignDocument, message: str, paused: bo
     return _told(store, failed)
 
 
-def finish_plan(store: Store, campaign: CampaignDocument, planned: str | None) -> Changed:
-    """The round's jobs are stored and queued. `planned` is the digest of the first jobs."""
-    return _close_step(store, campaign, {"phase": "simulate", "planned": planned})
+def note_planned(store: Store, campaign: CampaignDocument, planned: str | None) -> Changed:
+    """The round's jobs are stored, so a Plan that is repeated only queues them. `planned` is the first jobs' digest."""
+    return store.campaigns.update_step(campaign, {"phase": "enqueue", "planned": planned, "losses": 0})
+
+
+def finish_plan(store: Store, campaign: CampaignDocument) -> Changed:
+    """The round's jobs are stored and queued."""
+    return _close_step(store, campaign, {"phase": "simulate"})
 
 
 def finish_rounds(store: Store, campaign: CampaignDocument) -> Changed:

@@ -39,13 +39,15 @@ def plan(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
             store.members.carry(name, None, None)  # The ingested runs.
     if revision > 1:
         store.members.drop(name, revision)
+    if campaign["phase"] == "plan":
+        transitions.note_planned(store, campaign, planned)
     store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else 0)
     held = store.queue.of_jobs(name, *HELD)
     waiting = (job for job in store.jobs.waiting(name) if job["_id"] not in held)
     for batch in batches(waiting, bundles.batch_size(campaign)):
         _check_still_wanted(store, campaign)
         bundles.enqueue(store, campaign, batch)
-    transitions.finish_plan(store, campaign, planned)
+    transitions.finish_plan(store, campaign)
 
 
 def _add_round(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> bool:

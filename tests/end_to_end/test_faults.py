@@ -136,6 +136,20 @@ def test_a_kill_during_a_step(lab, step):
     assert lab.db.fireworks.count_documents({"name": f"toy {step}"}) >= 2
 
 
+def test_a_plan_that_dies_while_queueing_does_not_list_its_jobs_again(lab):
+    dying = """
+        def jobs(self):
+            if __import__("sys").argv[0].endswith("agent.py"):
+                assert once("listed")
+                from orchestrator.lifecycle import bundles
+                bundles.enqueue = lambda *_: __import__("os")._exit(1)
+            return [Job({"index": index, "seed": 0, "seconds": 0}) for index in range(3)]
+        """
+    lab("run", lab.campaign(dying, jobs=3), "--workers", 1)
+    lab.assert_complete(3, "toy")
+    assert lab.db.fireworks.count_documents({"name": "toy Plan"}) >= 2
+
+
 def test_a_firework_that_is_queued_again_while_its_pilot_still_holds_it_runs_to_one_result(lab):
     running = lab.start("run", SELFTEST, "--workers", 2, *sets(jobs=1, seconds=4))
     lab.store.queue.requeue([wait_until(lambda: lab.db.jobs.find_one({"state": "running"}))["fw_id"]])
