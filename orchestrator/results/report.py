@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_POINTS = 1000
 _PROVENANCE = {
-    "Engine version": "engine_version",
+    "Engine": "engine",
     "Potential (SHA-256)": "potential_hash",
     "hexworks": "hexworks_version",
     "Source": "source",

@@ -172,15 +172,16 @@ class Jobs(Table):
 
     @patient
     def tally(self, name: str) -> dict[str, list[tuple[Any, int]]]:
-        """Over the done jobs, each field of `provenance` and the `corrections`: up to 100 values, commonest first."""
+        """Over the done jobs, up to 100 values, commonest first, of `provenance`, `engine` and `corrections`."""
         alike = {key: f"$provenance.{key}" for key in _TALLIED} | {"corrections": "$corrections.cause"}
+        alike["engine"] = {"$concat": ["$engine", " ", "$provenance.engine_version"]}
         pipeline: list[dict[str, Any]] = [
             {"$match": {"campaigns": name, "state": "done"}},
             {"$group": {"_id": alike, "jobs": {"$sum": 1}}},
         ]
         counts = {key: Counter[Any]() for key in alike}
         for row in self.group_jobs(pipeline):
-            for key in _TALLIED:
+            for key in (*_TALLIED, "engine"):
                 counts[key][row["_id"].get(key)] += row["jobs"]
             for cause in row["_id"].get("corrections") or ():
                 counts["corrections"][cause] += row["jobs"]

@@ -40,6 +40,11 @@ def _with_structure(recipe: Recipe, structure: Structure) -> Recipe:
         return handover.with_file(recipe, recipe["data_file"], structure.file)
     return {**recipe, "structure_in": (structure.file, structure.index)}
 
+_ENGINES = {
+    "lammps": "LAMMPS (Thompson et al., Comput. Phys. Commun. 271, 108171, 2022)",
+    "siesta": "SIESTA (Soler et al., J. Phys.: Condens. Matter 14, 2745, 2002)",
+}
+
 
 class Sweep(Campaign[SweepParameters]):
     """The first step runs at every point, and each later one as soon as the run before it has finished."""
@@ -161,7 +166,8 @@ class Sweep(Campaign[SweepParameters]):
         """Of the analysis. The physics is the user's own."""
         said = []
         for step in self.parameters.steps:
-            said.append(f"The step {step.role} ran {step.command or os.path.basename(step.input or '')}.")
+            ran = step.command or f"{os.path.basename(step.input or '')} in {_ENGINES[step.runs_with]}"
+            said.append(f"The step {step.role} ran {ran}.")
             if step.averages or step.rdf or step.msd:
                 said.append(f"Its analysis leaves out the first {step.discard:.0%} of the last run, or of the dump.")
             if step.averages:
