@@ -29,6 +29,10 @@ _POINTS_TO_USE_A_KEY = 1000
 """A script may use a key only in a branch that the first point does not take."""
 
 TABLE_ROWS = 40
+_ENGINES = {
+    "lammps": "LAMMPS (Thompson et al., Comput. Phys. Commun. 271, 108171, 2022)",
+    "siesta": "SIESTA (Soler et al., J. Phys.: Condens. Matter 14, 2745, 2002)",
+}
 
 
 def _needs_analysis(step: Step) -> bool:
@@ -39,11 +43,6 @@ def _with_structure(recipe: Recipe, structure: Structure) -> Recipe:
     if "data_file" in recipe and handover.is_data_file(structure.file):
         return handover.with_file(recipe, recipe["data_file"], structure.file)
     return {**recipe, "structure_in": (structure.file, structure.index)}
-
-_ENGINES = {
-    "lammps": "LAMMPS (Thompson et al., Comput. Phys. Commun. 271, 108171, 2022)",
-    "siesta": "SIESTA (Soler et al., J. Phys.: Condens. Matter 14, 2745, 2002)",
-}
 
 
 class Sweep(Campaign[SweepParameters]):
