@@ -39,7 +39,11 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: env
+.conda/.peers: $(READY) benchmarks/requirements.txt
+	$(BIN)/python -m pip install --quiet --root-user-action=ignore --requirement benchmarks/requirements.txt
+	touch $@
+
+bench: .conda/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: env

@@ -1,4 +1,4 @@
-"""The CPU that an empty job costs, beside Parsl and executorlib: `pip install -r benchmarks/requirements.txt`.
+"""The CPU that an empty job costs, beside Parsl and executorlib.
 
 Each side is a whole run with one worker, from its first import to the end of its last process. Ours starts in a new
 workspace, and includes MongoDB, Plan, Reduce on MPI, Train and the report.

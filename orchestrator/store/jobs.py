@@ -173,8 +173,9 @@ class Jobs(Table):
     @patient
     def tally(self, name: str) -> dict[str, list[tuple[Any, int]]]:
         """Over the done jobs, up to 100 values, commonest first, of `provenance`, `engine` and `corrections`."""
-        alike = {key: f"$provenance.{key}" for key in _TALLIED} | {"corrections": "$corrections.cause"}
-        alike["engine"] = {"$concat": ["$engine", " ", "$provenance.engine_version"]}
+        engine = {"$concat": ["$engine", " ", "$provenance.engine_version"]}
+        alike: dict[str, Any] = {key: f"$provenance.{key}" for key in _TALLIED}
+        alike |= {"engine": engine, "corrections": "$corrections.cause"}
         pipeline: list[dict[str, Any]] = [
             {"$match": {"campaigns": name, "state": "done"}},
             {"$group": {"_id": alike, "jobs": {"$sum": 1}}},
