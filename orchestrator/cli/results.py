@@ -37,8 +37,7 @@ def results(
         raise InputError(f'--query should be a JSON object, such as \'{{"role": "test"}}\' ({error})') from None
     workspace, store = connect(writing=False)
     campaign = store.campaigns.get(name)
-    # A bad query must fail before any output.
-    store.patience.run(store.results.rows, campaign, {"$and": [condition, {"$expr": False}]})
+    store.results.check(condition)  # A bad query must fail before any output.
     if note := status.outdated(workspace, campaign):
         print(f"warning: {note}", file=sys.stderr)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import shutil
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -22,6 +24,12 @@ from orchestrator.store.documents import JobDocument
 def _bytes(paths: Iterable[Path]) -> int:
     files = (file for path in paths for file in (files_in(path) if path.is_dir() else [path]))
     return sum(file.stat().st_size for file in files if file.exists())
+
+
+def _remove_all(folders: Iterable[Path]) -> None:
+    """Side by side, since each waits for the disk."""
+    with ThreadPoolExecutor(16) as pool:
+        pool.map(partial(shutil.rmtree, ignore_errors=True), folders)
 
 
 def _bulk_paths(workspace: Workspace, jobs: Iterable[JobDocument]) -> list[Path]:
@@ -117,10 +125,8 @@ class Deletion:
         control.cancel(store, name)
         stored = self._stored()
         for batch in batches([job["_id"] for job in store.storage.sole_jobs(name)], 1000):
-            for job_id in store.storage.delete(name, batch):
-                shutil.rmtree(self.workspace.job_folder(job_id), ignore_errors=True)
-        for folder in stored:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove_all(map(self.workspace.job_folder, store.storage.delete(name, batch)))
+        _remove_all(stored)
         for path in self._results():
             path.unlink(missing_ok=True)
         with contextlib.suppress(OSError):

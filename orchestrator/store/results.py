@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -44,6 +45,14 @@ def _renamed(query: Any, names: Mapping[str, str]) -> Any:
     if not isinstance(query, Mapping):
         return query
     return {names.get(key, key): _renamed(value, names) if key[:1] == "$" else value for key, value in query.items()}
+
+
+@contextlib.contextmanager
+def _refusal_as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except OperationFailure as error:
+        raise InputError(f"MongoDB refused the query: {(error.details or {}).get('errmsg')}") from None
 
 
 class Results(Table):
@@ -110,14 +119,18 @@ class Results(Table):
         scalars = {"$cond": [{"$in": [f"{name}:features", "$marks"]}, None, "$use.scalars"]}
         row = {"$mergeObjects": [own, {"engine": "$engine"}, "$use.inputs", "$result", scalars, own, more]}
         pipeline = _finished_uses(campaign)
-        try:
+        with _refusal_as_bad_input():
             if query:
                 whole = {"$mergeObjects": ["$$ROOT", {"inputs": "$use.inputs"}, row, {"_row": row}]}
                 pipeline += self._matching([*pipeline, {"$replaceWith": whole}], query)[len(pipeline) :]
             pipeline += [{"$replaceWith": "$_row" if query else row}, {"$sort": {"round": 1, "_order": 1, "job_id": 1}}]
             return self.db.jobs.aggregate(pipeline, batchSize=2000, allowDiskUse=True)
-        except OperationFailure as error:
-            raise InputError(f"MongoDB refused the query: {(error.details or {}).get('errmsg')}") from None
+
+    @patient
+    def check(self, query: Mapping[str, Any]) -> None:
+        """Raises InputError unless MongoDB understands the query. No job is read."""
+        with _refusal_as_bad_input():
+            self.db.jobs.aggregate([{"$match": {"_id": None}}, {"$replaceWith": "$inputs"}, {"$match": query}])
 
     def _matching(self, pipeline: Pipeline, query: Mapping[str, Any]) -> Pipeline:
         """To MongoDB a dot leads into a document, so a field with a dot in its own name gets another."""

@@ -70,9 +70,11 @@ def neighbours(atoms: Atoms, reach: float) -> Pairs:
 
 def periodic_axes(atoms: Atoms) -> NDArray[np.bool_]:
     """The cell vectors along which there is no vacuum, be the solid held by bonds or not."""
-    return np.asarray(
-        siesta_structure.periodic_axes(atoms) | (siesta_structure.empty_layers(atoms) < _CONTACT_ANGSTROM)
-    )
+    empty = siesta_structure.empty_layers(atoms)
+    touching = empty < _CONTACT_ANGSTROM
+    # Following the bonds is slow, and matters only if one could be long enough to cross a wider gap.
+    is_clear = (touching | (empty > 2 * siesta_structure.bond_radii(atoms).max())).all()
+    return np.asarray(touching if is_clear else touching | siesta_structure.periodic_axes(atoms))
 
 
 def in_box(given: Atoms, source: str) -> tuple[Atoms, NDArray[np.float64]]:

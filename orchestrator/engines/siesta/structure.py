@@ -148,12 +148,18 @@ def periodic_axes(atoms: Atoms) -> NDArray[np.bool_]:
     return bonded
 
 
+def bond_radii(atoms: Atoms) -> NDArray[np.float64]:
+    """Two atoms are bonded within the sum of theirs."""
+    from ase.data import covalent_radii
+
+    return np.asarray(1.3 * covalent_radii[atoms.numbers])
+
+
 def _endless_bonds(atoms: Atoms) -> NDArray[np.bool_]:
     """Walk the bonds, noting the image that each atom is met in. To meet it in two is to cross the cell."""
-    from ase.data import covalent_radii
     from ase.neighborlist import primitive_neighbor_list
 
-    radii = 1.3 * covalent_radii[atoms.numbers]
+    radii = bond_radii(atoms)
     first, second, shifts = primitive_neighbor_list("ijS", [True] * 3, atoms.cell.array, atoms.positions, radii)
     starts = np.searchsorted(first, np.arange(len(atoms) + 1))
     images, met = np.zeros((len(atoms), 3), int), np.zeros(len(atoms), bool)
