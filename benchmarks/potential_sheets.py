@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from analysis.vibration.detector import Detector
+from analysis.vibration.detector import VACANCY, Detector
 from analysis.vibration.learning import Findings
 from benchmarks.common import hexworks, sets, workspace
 from orchestrator.api import open_campaign
@@ -25,4 +25,4 @@ def run(quick: bool) -> None:
     print(f"mean variance of z {np.mean([each.features['mean_variance'] for each in samples]):.4f} Å²")
     for name, probe in training.PROBES.items():
         findings = Findings(detector.candidates, [probe.measure(each, random) for each in found])
-        print(name, findings.scores(detector.threshold))
+        print(name, findings.scores(detector.threshold[VACANCY]))

@@ -14,4 +14,4 @@ spec:
       train: {count: 32, rows: 22, columns: 11, min_defects: 2, max_defects: 6}
       test: {count: 6, rows: 30, columns: 15, min_defects: 2, max_defects: 8}
     paper: {meshes: [7, 9]}
-    detector: {maps: 2000}
+    detector: {maps: 1000}

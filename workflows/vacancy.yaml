@@ -25,3 +25,8 @@ spec:
       test_stone_wales: {count: 3, rows: 50, columns: 25, min_defects: 5, defect: stone-wales}
       test_drum: {count: 4, rows: 50, columns: 23, min_defects: 4, outline: drum}
       test_huge: {count: 1, rows: 150, columns: 68, min_defects: 50, max_defects: 50}
+      # Many defects on a sheet are the cheapest labels. Stone-Wales defects often blow up with a longer step.
+      train_mixed: {count: 22, rows: 38, columns: 19, min_defects: 11, max_defects: 18, defect: mixed, timestep_fs: 2.5}
+      train_stone_wales: {count: 23, rows: 38, columns: 19, min_defects: 6, max_defects: 14, defect: stone-wales, timestep_fs: 2.5}
+      test_more_stone_wales: {count: 4, rows: 50, columns: 25, min_defects: 12, max_defects: 12, defect: stone-wales, timestep_fs: 2.5}
+      test_more_divacancy: {count: 2, rows: 50, columns: 25, min_defects: 14, max_defects: 14, defect: divacancy}

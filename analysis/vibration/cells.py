@@ -6,7 +6,7 @@ Every row comes with its control, the same sums with each atom's energy set to 1
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -30,6 +30,8 @@ class SheetData:
     """(vacancies, 2)."""
     region: Array
     """(2, 2): the lower and upper corners of the vibrating region."""
+    stone_wales: Array = field(default_factory=lambda: np.empty((0, 2)))
+    """(defects, 2): the middles of the rotated bonds."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from analysis.vibration.probe import Array, ProbeMap
 
-# The extremes over the shipped training sheets, each under ten probes from `learning.Probe.random`.
+# Roughly the extremes over the shipped training sheets, each under ten probes from `learning.Probe.random`.
 LEAST_CONTRAST = 0.024
 MOST_GRAIN = 0.04
 MOST_GRAIN_PER_CONTRAST = 0.44

@@ -13,11 +13,13 @@ SHARPEST = 0.8
 """The probe width (Å) that a perfect map is restored to."""
 _BACKGROUND = 4.0
 _NOISE_RATIOS = np.logspace(-7, 1, 25)
+DETAIL_ORDERS = (4, 7)
+"""Powers of the Laplacian. The first shows the atoms around a hole, and the second the hole itself."""
 
 
 @dataclass(frozen=True)
 class Restored:
-    """A map on pixels of size PIXEL. Neither field depends on the input's scale."""
+    """A map on pixels of size PIXEL. No field depends on the input's scale."""
 
     x: Array
     y: Array
@@ -25,16 +27,35 @@ class Restored:
     """The sharpened map over its smooth background, minus 1."""
     level: Array
     """The logarithm of the map as measured, with its noise smoothed away and its median at zero."""
+    details: Array
+    """(DETAIL_ORDERS, x, y): high derivatives of the map, each over its median size."""
     measured: Array
     """1 where the input had a value nearby, otherwise 0."""
     width: float
     noise: float
     """log10 of the ratio of noise to signal power."""
 
+    @property
+    def sharp(self) -> bool:
+        """Whether single atoms show: the probe is narrow, and the noise is only that of rounding."""
+        return self.width < 2 and self.noise < -6
+
 
 def _gaussian(first: Array, second: Array, variance: float) -> Array:
     """The covariance of white noise seen through two probes whose variances sum to `variance`."""
     return np.exp(-np.minimum((first[:, None] - second) ** 2 / (2 * variance), 100)) / np.sqrt(variance)
+
+
+def _derivatives(signal: Array, noise: float) -> Array:
+    """Filters (DETAIL_ORDERS, ...) that turn a map's modes into those of its high derivatives, above its noise.
+
+    A map is a ratio of two blurs. Where atoms are missing, it holds their products, which are finer than
+    the probe: their power falls only as the root of `signal`. That tells a hole from a mere hot spot.
+    """
+    power, squared_wavenumber = signal + 0.01 * np.sqrt(signal), -np.log(signal.clip(1e-30, 1))
+    # A sharp cut at the noise would ring.
+    fading = np.exp(-squared_wavenumber / 5) * power / (power + noise)
+    return np.array([squared_wavenumber**order * fading for order in DETAIL_ORDERS])
 
 
 def restore(probe: ProbeMap) -> Restored:
@@ -75,12 +96,17 @@ def restore(probe: ProbeMap) -> Restored:
     places = np.meshgrid((x - x[0]) / pixels[0], (y - y[0]) / pixels[1], indexing="ij")
     level = np.log(np.maximum(1 + seen_through(probe.width), 0.05))
     level += map_coordinates(background, places, order=1, mode="nearest")
+    details = across @ (modes * _derivatives(signal, noise)) @ up.T
+    details /= np.median(np.abs(details), axis=(1, 2), keepdims=True) + 1e-6
+    if details.shape[1:] != level.shape or not np.allclose(pixels, PIXEL):
+        details = np.array([map_coordinates(each, places, mode="nearest") for each in details])
     measured = 1.0 - map_coordinates(missing.astype(float), places, order=0, mode="nearest")
     return Restored(
         x,
         y,
         seen_through(SHARPEST),
         level - np.median(level),
+        details,
         measured,
         probe.width,
         float(np.log10(noise * pixels.prod())),

@@ -5,7 +5,9 @@ import pytest
 
 from analysis import metrics
 from analysis.vibration import cells, paper
-from analysis.vibration.probe import probe_map
+from analysis.vibration.detector import QUESTIONS, Detector
+from analysis.vibration.patches import VIEWS, Patches
+from analysis.vibration.probe import ProbeMap, probe_map
 from analysis.vibration.restoration import restore
 from analysis.vibration.statistics import power_spectrum, summarise
 from workflows.vacancy.sheets import Sheet
@@ -57,6 +59,30 @@ def test_restoring_sharpens_a_clean_map_more_than_a_noisy_one_whatever_its_scale
     np.testing.assert_allclose(
         restore(replace(noisy, msd=noisy.msd * 1e-20)).contrast, restore(noisy).contrast, atol=1e-6
     )
+
+
+def test_a_mirrored_map_gives_the_same_views_of_a_patch():
+    sheet = synthetic(np.random.default_rng(0), (14, 7), 2)
+    probe = probe_map(sheet.positions, sheet.energy)
+    views = [
+        Patches(restore(each)).at(np.tile(pixel, (VIEWS, 1)), np.arange(VIEWS))
+        for each, pixel in ((probe, [5, 9]), (ProbeMap(probe.y, probe.x, probe.msd.T, 1.5), [9, 5]))
+    ]
+    differences = np.abs(views[0][:, None] - views[1]).max(axis=2)
+    assert ((differences < 1e-2).sum(axis=1) == 1).all()
+
+
+@pytest.mark.parametrize("apart", [1.4, 2.4, 2.8, 3.7])
+def test_true_answers_part_a_close_pair(apart, monkeypatch):
+    rng, grid = np.random.default_rng(0), np.arange(20) * 0.7
+    probe, detector = ProbeMap(grid, grid, np.ones((20, 20)), 1.5), Detector([], [], np.full(2, 0.5))
+    for angle in rng.uniform(0, np.pi, 10):
+        pair = rng.uniform(6, 7, 2) + np.outer([-0.5, 0.5], [np.cos(angle), np.sin(angle)]) * apart
+        distance = np.hypot(grid[:, None, None] - pair[:, 0], grid[:, None] - pair[:, 1])
+        answers = np.dstack([((distance < radius).sum(axis=2) >= n) * (1 - kind) for kind, n, radius in QUESTIONS])
+        monkeypatch.setattr(Detector, "answers", lambda *_, answers=answers: 1.0 * answers)
+        found = detector.detect(probe)
+        assert metrics.count_matches(pair, found[:, :2], apart / 2 - 0.1) == len(found) == 2
 
 
 def test_training_rows_are_balanced_by_edge_type_and_agree_with_queries_at_the_same_places():

@@ -1,14 +1,19 @@
 import json
+import subprocess
+import sys
+from collections import defaultdict
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 from analysis.metrics import count_matches
 from analysis.vibration.cells import SheetData
-from analysis.vibration.detector import Detector
+from analysis.vibration.detector import VACANCY, Detector
 from analysis.vibration.familiarity import Texture
 from analysis.vibration.learning import Findings, Probe
 from analysis.vibration.probe import probe_map
@@ -26,9 +31,11 @@ from tests.dumps import dump_text
 from tests.support import CHECKOUT, hexworks
 from workflows.vacancy import SHIPPED, dynamics, recordings
 from workflows.vacancy.campaign import VacancyCampaign
+from workflows.vacancy.commands import predict
 from workflows.vacancy.map_files import read_map
 from workflows.vacancy.parameters import VacancyParameters
 from workflows.vacancy.sheets import Sheet
+from workflows.vacancy.training import sheet_data
 
 
 def jobs(count=3, name="train", **sheets):
@@ -55,12 +62,24 @@ def test_any_sheet_is_a_perfect_lattice_across_its_box():
         np.testing.assert_allclose(np.linalg.norm(bonds, axis=2), 1.4)
 
 
-@pytest.mark.parametrize(("defect", "missing"), [("vacancy", 3), ("divacancy", 6), ("stone-wales", 0)])
+@pytest.mark.parametrize(("defect", "missing"), [("vacancy", 3), ("divacancy", 6), ("stone-wales", 0), ("mixed", 3)])
 def test_defects_take_out_the_right_number_of_atoms(defect, missing):
     (inputs,) = jobs(1, defect=defect, min_defects=3, max_defects=3, protocol="paper")
     calculation = dynamics.calculation(inputs)
     assert calculation.mobile.sum() == 722 - missing
     assert ([stage.duration_ps for stage in calculation.stages], calculation.timestep_fs) == ([25, 10, 4], 1)
+
+
+def test_a_mixed_sheet_is_labelled_by_kind(tmp_path):
+    sheets = {"rows": 18, "columns": 9, "defect": "mixed", "min_defects": 4, "max_defects": 4}
+    (inputs,) = jobs(1, **sheets, sample_ps=0.5, stretch=False, timestep_fs=2.5)
+    calculation = dynamics.calculation(inputs)
+    assert calculation.timestep_fs == 2.5
+    result = calculation.run(Attempt(tmp_path / "1", Site()))
+    features = VacancyCampaign.features(SimpleNamespace(inputs=inputs, result=result, folder=tmp_path / "1"))
+    sheet = sheet_data(SimpleNamespace(inputs=inputs, features=features))
+    holes, bonds = (cdist(each, sheet.positions).min(axis=1) for each in (sheet.vacancies, sheet.stone_wales))
+    assert (list(holes > 1), list(bonds < 1)) == ([True] * 3, [True] * 2)
 
 
 def test_the_fast_protocol_ends_in_the_same_box_whether_or_not_it_stretches(tmp_path):
@@ -99,26 +118,76 @@ def test_each_sheet_has_its_own_seed_and_test_sheets_are_not_training_sheets():
 
 
 @pytest.fixture(scope="module")
-def unseen():
-    """The first test sheets of workflows/vacancy.yaml, from the shipped archive."""
+def shipped():
+    """The first sheets of each test set of workflows/vacancy.yaml, from the shipped archive."""
     campaign = campaign_file.load(CHECKOUT / "workflows/vacancy.yaml", [], Workspace(CHECKOUT)).campaign
-    records = archive.read(campaign.published)
-    ids = [
-        Identity.of(campaign.calculation(job.inputs), Site()).ids("vacancy")[0]
-        for job in campaign.jobs()
-        if job.role == "test"
-    ]
-    features = [decode(records[each][0]["features"]) for each in ids[:15]]
-    return [SheetData(each["positions"], each["energy"], each["vacancies"], each["region"]) for each in features]
+    records, sets = archive.read(campaign.published), defaultdict(list)
+    for job in campaign.jobs():
+        if job.role.startswith("test") and len(sets[job.role]) < 15:
+            record = records[Identity.of(campaign.calculation(job.inputs), Site()).ids("vacancy")[0]][0]
+            sets[job.role].append(sheet_data(SimpleNamespace(inputs=job.inputs, features=decode(record["features"]))))
+    return sets
+
+
+@pytest.fixture(scope="module")
+def unseen(shipped):
+    return shipped["test"]
+
+
+def shipped_scores(sheets, probe):
+    detector, rng = Detector.from_arrays(Model.load(SHIPPED / "detector.npz").arrays), np.random.default_rng(0)
+    findings = Findings(detector.candidates, [probe.measure(sheet, rng) for sheet in sheets])
+    return [findings.scores(threshold, kind) for kind, threshold in enumerate(detector.threshold)]
 
 
 @pytest.mark.parametrize(
-    ("probe", "least"), [(Probe(), 0.94), (Probe(noise=0.02, angle=31, pixel=1.0), 0.88), (Probe(width=3), 0.82)]
+    ("role", "probe", "least"),
+    [
+        ("test", Probe(margin=5), 0.96),
+        ("test", Probe(noise=0.02, angle=31, pixel=1.0), 0.88),
+        ("test", Probe(width=3), 0.88),
+        ("test_divacancy", Probe(margin=5), 0.88),
+    ],
 )
-def test_the_shipped_detector_finds_vacancies_on_sheets_that_it_has_not_seen(unseen, probe, least):
-    detector, rng = Detector.from_arrays(Model.load(SHIPPED / "detector.npz").arrays), np.random.default_rng(0)
-    findings = Findings(detector.candidates, [probe.measure(sheet, rng) for sheet in unseen])
-    assert findings.scores(detector.threshold)["f1"] >= least
+def test_the_shipped_detector_finds_missing_atoms_on_sheets_that_it_has_not_seen(shipped, role, probe, least):
+    assert shipped_scores(shipped[role], probe)[VACANCY]["f1"] >= least
+
+
+def test_a_scan_past_the_edges_of_a_pristine_sheet_shows_no_vacancy(shipped):
+    assert shipped_scores(shipped["test_pristine"], Probe(margin=5))[VACANCY]["false"] == 0
+
+
+def test_stone_wales_defects_are_reported_as_such_and_not_as_vacancies(shipped, tmp_path):
+    sheets = shipped["test_stone_wales"]
+    vacancies, rotations = shipped_scores(sheets, Probe(margin=5))
+    assert rotations["f1"] >= 0.7
+    assert vacancies["false"] <= sum(len(sheet.stone_wales) for sheet in sheets) / 10
+    rows = map_rows(probe_map(sheets[0].positions, sheets[0].energy, margins=5))
+    np.savetxt(tmp_path / "map", rows, "%.6g", header="x y msd")
+    others = json.loads(hexworks("predict", "vacancies", "map", "--json", cwd=tmp_path).stdout)["other_defects"]
+    assert {(*row, row["kind"]) for row in others} == {("x", "y", "score", "kind", "stone-wales")}
+    assert count_matches(sheets[0].stone_wales, [[row["x"], row["y"]] for row in others], 1.42) > len(others) / 2
+
+
+def test_a_detector_of_release_0_2_predicts_what_that_release_did(shipped, tmp_path, capsys):
+    model = "workflows/vacancy/shipped/detector"
+    files = subprocess.check_output(
+        ["git", "archive", "ae84f9a", "analysis", f"{model}.npz", f"{model}.json"], cwd=CHECKOUT
+    )
+    subprocess.run(["tar", "x"], input=files, cwd=tmp_path, check=True)
+    probe = Probe(noise=0.002, margin=2).measure(shipped["test_divacancy"][0], np.random.default_rng(0))[0]
+    np.savetxt(tmp_path / "map", map_rows(probe), header="x y msd")
+    np.savez(tmp_path / "probe", x=probe.x, y=probe.y, msd=probe.msd)
+    script = f"""import numpy as np
+from analysis.vibration.detector import Detector, ProbeMap
+assert not hasattr(Detector, "defects")
+print(Detector.from_arrays(np.load("{model}.npz")).detect(ProbeMap(**np.load("probe.npz"), width=1.5)).tolist())"""
+    then = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
+    predict(tmp_path / "map", model=str(tmp_path / f"{model}.npz"), as_json=True)
+    now = json.loads(capsys.readouterr().out)
+    assert len({(x, y) for x, y, _ in then}) < len(then), "no pair is among them"
+    np.testing.assert_allclose([list(row.values()) for row in now["vacancies"]], then, atol=1e-3)
+    assert now["other_defects"] == []
 
 
 def map_rows(probe):

@@ -15,7 +15,7 @@ from orchestrator.campaign import Campaign, Ingested, Job, Run
 from orchestrator.engines.lammps import Lammps, Trajectory
 from workflows.vacancy import SHIPPED, dynamics
 from workflows.vacancy.parameters import VacancyParameters
-from workflows.vacancy.sheets import PERIOD, sheet
+from workflows.vacancy.sheets import PERIOD, marks, sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +55,7 @@ class VacancyCampaign(Campaign[VacancyParameters]):
             described[f"{description}{stretch}"] += 1
             if alike:
                 description += str(alike)
-            common |= {"temperature_k": p.temperature_k, "timestep_fs": p.timestep_fs}
+            common |= {"temperature_k": p.temperature_k, "timestep_fs": sheets.timestep_fs or p.timestep_fs}
             common["stretch"] = stretch
             if p.strain != dynamics.STRAIN:
                 common["strain"] = p.strain
@@ -80,7 +80,7 @@ class VacancyCampaign(Campaign[VacancyParameters]):
         defect, sites = run.inputs["defect"], run.inputs["sites"]
         built = geometry.atoms(defect, sites).positions[:, :2]
         # Each missing atom is a vacancy, and so is one that came off during the run.
-        places = geometry.centres(sites if defect == "stone-wales" else [[site] for each in sites for site in each])
+        places = geometry.centres(marks(defect, sites))
         places = np.vstack([places, built[run.result["removed_atoms"]]])
         # The paper measures a sheet's width along one row, and rows are staggered by half a period.
         corners = np.array([[PERIOD / 4, 0], geometry.extent - [PERIOD / 4, 0]]) + built[trajectory.atoms].min(
@@ -123,7 +123,7 @@ class VacancyCampaign(Campaign[VacancyParameters]):
                 "25 ps of NPT and 10 ps of stretching, with a 1 fs step"
                 if (sheets.protocol or p.protocol) == "paper"
                 else f"a short Langevin warm-up {'and stretch' if stretch else 'at the strained lattice'}, "
-                f"with a {p.timestep_fs:g} fs step"
+                f"with a {sheets.timestep_fs or p.timestep_fs:g} fs step"
             )
             if sheets.count:
                 sets.setdefault(f"{sheets.sample_ps or p.sample_ps:g} ps after {preparation}", []).append(name)
@@ -135,10 +135,10 @@ class VacancyCampaign(Campaign[VacancyParameters]):
             f"ensemble, {recorded}. Any ingested runs keep their own conditions. "
             "The paper's method sums spectral energies over cells for logistic regression. Such sums also "
             "count atoms, so it is shown beside a control in which every atom has the same energy. Our detector sees "
-            "only a Gaussian-weighted mean of the atoms' variances, which holds no count. A vacancy is found if a "
-            "report lies within 1.42 Å of it, matched one to one. Test sheets had no part in training or in any "
-            "choice. Jobs ran under FireWorks (Jain et al., Concurrency Computat. 27, 5037, 2015) and custodian, "
-            "through hexworks."
+            "only a Gaussian-weighted mean of the atoms' variances, which holds no count. A defect is found if a "
+            "report of its kind lies within 1.42 Å of it, matched one to one. Test sheets had no part in training or "
+            "in any choice. Jobs ran under FireWorks (Jain et al., Concurrency Computat. 27, 5037, 2015) and "
+            "custodian, through hexworks."
         )
 
     @staticmethod

@@ -24,8 +24,8 @@ def predict(
     model: ModelChoice = None,
     as_json: Json = False,
 ) -> None:
-    """Find the vacancies in a probe map or a trajectory of a graphene sheet."""
-    from analysis.vibration.detector import Detector
+    """Find the vacancies and Stone-Wales defects in a probe map or a trajectory of a graphene sheet."""
+    from analysis.vibration.detector import KINDS, VACANCY, Detector
     from analysis.vibration.familiarity import Texture
     from analysis.vibration.probe import probe_map
     from orchestrator.formats.dumps import is_dump
@@ -42,7 +42,7 @@ def predict(
 
         recording = read_recording(file, timestep_fs, types.replace(",", " ").split(), sheet)
         probe = probe_map(*recording.with_images(recording.energy), probe_width)
-        drawn = detector.detect(probe)
+        drawn = detector.defects(probe)
         if recording.has_free_edges:
             weakness = "the sheet has free edges, whose flapping hides vacancies, above all within 2.5 Å of them"
             drawn = drawn[~recording.on_free_edge(drawn[:, :2])]
@@ -53,17 +53,21 @@ def predict(
 
         if types or sheet:
             raise InputError(f"{file}: --types and --sheet pick the sheet in a dump, and this is no dump")
-        found = drawn = detector.detect(probe := read_map(file, probe_width))
+        found = drawn = detector.defects(probe := read_map(file, probe_width))
     if (texture := Texture.of(probe)).faint:
         weakness = "it is almost flat, as when a drift, a slow ripple or an offset is common to all atoms"
+    rows = [dict(zip(("x", "y", "score"), row, strict=True)) for row in found[:, :3].round(3).tolist()]
+    kinds = found[:, 3].astype(int)
+    vacancies = [row for row, kind in zip(rows, kinds, strict=True) if kind == VACANCY]
+    others = [row | {"kind": KINDS[kind]} for row, kind in zip(rows, kinds, strict=True) if kind != VACANCY]
     # What is found in a weak map is still there, but to find nothing in one says nothing.
-    doubt = (weakness or texture.fault) if texture.fault or not len(found) else None
+    doubt = (weakness or texture.fault) if texture.fault or not vacancies else None
     if plot:
         from analysis.plots import panels
         from workflows.vacancy.figures import draw_map
 
         figure, (axes,) = panels(1, height=4.2)
-        verdict = "cannot tell" if doubt else f"{len(found)} vacancies"
+        verdict = "cannot tell" if doubt else f"{len(vacancies)} vacancies"
         draw_map(axes, probe, drawn[:0] if doubt else drawn, None, f"{file.name}: {verdict}")
         figure.savefig(plot, dpi=150)
     if doubt:
@@ -73,12 +77,10 @@ def predict(
         )
     if weakness:
         typer.echo(f"warning: {file}: there may be more vacancies than the map shows: {weakness}", err=True)
-    rows = [dict(zip(("x", "y", "score"), row, strict=True)) for row in found.round(3).tolist()]
     if as_json:
-        return print_json({"vacancies": rows})
-    print(
-        f"{len(rows)} vacancies",
-        *("x = {x:.2f} Å, y = {y:.2f} Å, score {score:.2f}".format(**row) for row in rows),
-        sep="\n",
-    )
+        return print_json({"vacancies": vacancies, "other_defects": others})
+    place = "x = {x:.2f} Å, y = {y:.2f} Å, score {score:.2f}"
+    print(f"{len(vacancies)} vacancies", *map(place.format_map, vacancies), sep="\n")
+    if others:
+        print(f"{len(others)} other defects", *map(("{kind}: " + place).format_map, others), sep="\n")
     return None

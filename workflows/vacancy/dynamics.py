@@ -58,7 +58,7 @@ def calculation(inputs: dict[str, Any]) -> Lammps:
     kelvin, seed = inputs["temperature_k"], inputs["seed"]
     own, strain = inputs.get("potential"), inputs.get("strain", STRAIN)
     prepare = list(_RELAXATION if own else ())
-    if inputs["defect"] == "stone-wales" and not own:
+    if inputs["defect"] in ("stone-wales", "mixed") and not own:
         # A bond that is only rotated holds several eV, which would heat its surroundings.
         prepare = [
             "group frame subtract all mobile",

@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from analysis import plots
-from analysis.vibration.detector import Detector
+from analysis.vibration.detector import STONE_WALES, VACANCY, Detector
 from analysis.vibration.probe import Array, ProbeMap, probe_map
 from analysis.vibration.statistics import power_spectrum
 from orchestrator.dataset import Dataset, Sample
@@ -26,12 +26,14 @@ Meshes = list[dict[str, Any]]
 
 
 def draw_map(axes: Axes, probe: ProbeMap, found: Array | None, truth: Array | None, title: str) -> None:
-    """A probe map on a logarithmic scale. Circles are true vacancies and crosses are reports."""
+    """A probe map on a logarithmic scale. Circles are true defects, + a reported vacancy and x a Stone-Wales one."""
     axes.pcolormesh(probe.x, probe.y, probe.msd.T, norm=LogNorm() if np.nanmin(probe.msd) > 0 else None, cmap="magma")
     if truth is not None:
         axes.scatter(truth[:, 0], truth[:, 1], s=130, facecolors="none", edgecolors="white", linewidths=1)
     if found is not None:
-        axes.scatter(found[:, 0], found[:, 1], marker="+", color="#00c8ff", s=45, linewidths=1.3)
+        for kind, marker, colour in ((VACANCY, "+", "#00c8ff"), (STONE_WALES, "x", "#50f050")):
+            x, y = found[found[:, 3] == kind, :2].T
+            axes.scatter(x, y, marker=marker, color=colour, s=45, linewidths=1.3)
     axes.set(aspect="equal")
     plots.label(axes, title, "x (Å)", "y (Å)")
 
@@ -45,7 +47,8 @@ def all_figures(data: Dataset, models: list[Model]) -> Iterator[tuple[str, Figur
     shown = max(tested, key=lambda sample: len(sample.features["vacancies"]))
     found = Detector.from_arrays(named["detector"].arrays) if "detector" in named else None
     yield (
-        f"Probe maps of a {shown.role} sheet. Circles are its vacancies, and crosses our detector's reports.",
+        f"Probe maps of a {shown.role} sheet. Circles are its defects. Our detector reports vacancies at the blue "
+        "crosses, and Stone-Wales defects at the green ones.",
         _maps(shown, found),
     )
     if found:
@@ -87,7 +90,7 @@ def _maps(sample: Sample, detector: Detector | None) -> Figure:
         draw_map(
             each,
             probe,
-            detector.detect(probe) if detector else None,
+            detector.defects(probe) if detector else None,
             sample.features["vacancies"],
             f"probe width {width:g} Å",
         )

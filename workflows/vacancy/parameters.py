@@ -26,6 +26,7 @@ def _whole_steps(femtoseconds: float) -> float:
 
 Protocol = Annotated[Literal["fast", "paper"], AnyCase]
 SamplingTime = Annotated[float, Field(ge=0.5, le=1000), AfterValidator(_whole_frames)]
+TimeStep = Annotated[float, Field(ge=0.25, le=3.125), AfterValidator(_whole_steps)]
 
 
 class SheetSet(Strict):
@@ -40,7 +41,7 @@ class SheetSet(Strict):
     outline: Annotated[Outline, AnyCase] = "rectangle"
     """A drum is the largest disc within the rectangle."""
     defect: Annotated[DefectKind, AnyCase] = "vacancy"
-    """The kind of defect."""
+    """The kind of defect. `mixed` takes the other three in turn."""
     min_defects: int = Field(1, ge=0)
     """Each sheet's number of defects is drawn uniformly from here..."""
     max_defects: int = Field(10, ge=0)
@@ -50,6 +51,8 @@ class SheetSet(Strict):
     stretch: bool | None = None
     """In place of the campaign's."""
     sample_ps: SamplingTime | None = None
+    """In place of the campaign's."""
+    timestep_fs: TimeStep | None = None
     """In place of the campaign's."""
 
     @model_validator(mode="after")
@@ -78,7 +81,7 @@ class PaperAnalysis(Strict):
 class DetectorTraining(Strict):
     """Our detector."""
 
-    maps: int = Field(32_000, ge=0, le=10_000_000)
+    maps: int = Field(21_000, ge=0, le=10_000_000)
     """How many probe maps it learns from, each of a training sheet under a random probe. With 0, it is not trained."""
 
 
@@ -93,7 +96,7 @@ class VacancyParameters(Parameters):
     """Whether the fast protocol stretches a warm sheet, as the paper does. If not, it warms a taut one in 1 ps."""
     sample_ps: SamplingTime = 4.0
     """How long the vibration is recorded: 30 in the paper."""
-    timestep_fs: Annotated[float, Field(ge=0.25, le=3.125), AfterValidator(_whole_steps)] = 2.0
+    timestep_fs: TimeStep = 2.0
     """Of the fast protocol; it must divide 50 fs. Above 2, the slow modes run a few percent cold."""
     temperature_k: float = Field(300.0, ge=10, le=1000)
     """The fast protocol keeps the lattice of 300 K, as a clamped sheet would."""

@@ -18,6 +18,7 @@ def tables(models: list[Model]) -> Iterator[tuple[str, list[dict[str, object]]]]
         {"Sheets": f"{each['sheets']} {role}", "Probe": probe, "F1": _shown(each["f1"])}
         | {key.capitalize(): each[key] for key in ("found", "missed", "false")}
         | {"F1 of peak finding": _shown(each["peak_finding_f1"])}
+        | {"F1 for Stone-Wales defects": _shown(each.get("stone_wales", {}).get("f1"))}
         for role, probes in named.get("detector", {}).get("test", {}).items()
         for probe, each in probes.items()
     ]

@@ -13,8 +13,22 @@ from numpy.typing import NDArray
 
 BOND = 1.40
 PERIOD = BOND * 3**0.5
-DefectKind = Literal["vacancy", "divacancy", "stone-wales"]
+DefectKind = Literal["vacancy", "divacancy", "stone-wales", "mixed"]
 Outline = Literal["rectangle", "drum"]
+
+
+def kind_of(kind: DefectKind, index: int) -> DefectKind:
+    """That of a sheet's defect number `index`. A mixed sheet takes the other kinds in turn."""
+    turns: tuple[DefectKind, ...] = ("stone-wales", "divacancy", "vacancy")
+    return turns[index % len(turns)] if kind == "mixed" else kind
+
+
+def marks(kind: DefectKind, defects: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+    """What a detector should report, each as its sites: one for a missing atom, two for a Stone-Wales defect."""
+    found: list[Sequence[int]] = []
+    for index, sites in enumerate(defects):
+        found += [sites] if kind_of(kind, index) == "stone-wales" else [[site] for site in sites]
+    return found
 
 
 @dataclass(frozen=True)
@@ -74,8 +88,8 @@ class Sheet:
     def random_defects(self, kind: DefectKind, count: int, rng: np.random.Generator) -> list[list[int]]:
         """Defects placed uniformly, each as its site or its two bonded sites.
 
-        Vacancies may touch, as in the paper. Two-site defects keep 5 Å apart, since overlapping
-        ones are a different defect.
+        Vacancies may touch, as in the paper. On other sheets, defects keep 5 Å apart, since
+        overlapping ones are a different defect.
         """
         sites = np.flatnonzero(self.vibrating)
         if kind == "vacancy":
@@ -83,6 +97,7 @@ class Sheet:
         defects: list[list[int]] = []
         for site in rng.permutation(sites):
             pair = [int(site), int(rng.choice(self.neighbours[site]))]
+            pair = pair[: 1 if kind_of(kind, len(defects)) == "vacancy" else 2]
             apart = np.linalg.norm(self.centres(defects) - self.centres([pair]), axis=1)
             if len(defects) < count and self.vibrating[pair].all() and (apart > 5).all():
                 defects.append(pair)
@@ -97,8 +112,9 @@ class Sheet:
     def atoms(self, kind: DefectKind = "vacancy", defects: Sequence[Sequence[int]] = ()) -> Atoms:
         """The sheet with its defects. The array `mobile` marks the vibrating atoms."""
         plane, kept = self.positions.copy(), np.ones(len(self.positions), dtype=bool)
-        for sites, centre in zip(map(list, defects), self.centres(defects), strict=True):
-            if kind == "stone-wales":
+        for sites in map(list, marks(kind, defects)):
+            if len(sites) == 2:
+                centre = plane[sites].mean(axis=0)
                 plane[sites] = centre + (plane[sites] - centre) @ [[0, 1], [-1, 0]]
             else:
                 kept[sites] = False

@@ -11,19 +11,23 @@ import numpy as np
 
 from analysis.vibration import learning, paper
 from analysis.vibration.cells import SheetData
-from analysis.vibration.detector import peaks
+from analysis.vibration.detector import KINDS, STONE_WALES, VACANCY, peaks
 from analysis.vibration.learning import Findings, Probe
 from orchestrator.campaign import INGESTED
 from orchestrator.dataset import Dataset, Sample
 from orchestrator.errors import WorkError
 from orchestrator.models import Model
 from workflows.vacancy.parameters import VacancyParameters
+from workflows.vacancy.sheets import marks
 
-PROBES = {"σ 1.5 Å": Probe(), "σ 1.5 Å, 2% noise": Probe(noise=0.02), "σ 3 Å": Probe(width=3.0)}
+_SCAN = Probe(noise=1e-6, margin=5.0)
+"""It runs past the sheet's edges, and is as exact as a table with six digits."""
+PROBES = {"σ 1.5 Å": _SCAN, "σ 1.5 Å, 2% noise": replace(_SCAN, noise=0.02), "σ 3 Å": replace(_SCAN, width=3.0)}
 FURTHER_PROBES = {
-    "σ 1 Å, 0.5 Å pixels": Probe(width=1.0, pixel=0.5),
-    "σ 1.5 Å, 1.5 Å pixels": Probe(pixel=1.5),
-    "σ 2.2 Å, turned 17°": Probe(width=2.2, angle=17),
+    "σ 1.5 Å, up to the edges": replace(_SCAN, margin=0.0),
+    "σ 1 Å, 0.5 Å pixels": replace(_SCAN, width=1.0, pixel=0.5),
+    "σ 1.5 Å, 1.5 Å pixels": replace(_SCAN, pixel=1.5),
+    "σ 2.2 Å, turned 17°": replace(_SCAN, width=2.2, angle=17),
 }
 """Tried on the first test set only."""
 _MAX_VALIDATION_SHEETS = 150
@@ -31,8 +35,11 @@ Sets = dict[str, list[SheetData]]
 
 
 def sheet_data(sample: Sample) -> SheetData:
-    """A sample's features, as the analysis takes them."""
-    return SheetData(*(sample.features[key] for key in ("positions", "energy", "vacancies", "region")))
+    """A sample's features, as the analysis takes them. Its `vacancies` hold the places of Stone-Wales defects too."""
+    positions, energy, places, region = (sample.features[key] for key in ("positions", "energy", "vacancies", "region"))
+    planned = marks(sample.inputs["defect"], sample.inputs["sites"]) if "sites" in sample.inputs else []
+    rotated = [index for index, sites in enumerate(planned) if len(sites) == 2]
+    return SheetData(positions, energy, np.delete(places, rotated, axis=0), region, places[rotated])
 
 
 def train(parameters: VacancyParameters, data: Dataset) -> list[Model]:
@@ -61,19 +68,25 @@ def _described(parameters: VacancyParameters, role: str) -> dict[str, Any]:
     return common | {"potential": Path(parameters.potential).name} | own if own else {}
 
 
+def split(sets: Sets) -> tuple[list[SheetData], list[SheetData]]:
+    """Validation sheets, spread evenly over the training sets so that each kind of defect is there, and the rest."""
+    known = [sheet for role, sheets in sets.items() if not role.startswith("test") for sheet in sheets]
+    every = max(10, -(-len(known) // _MAX_VALIDATION_SHEETS))
+    return known[::every], [sheet for index, sheet in enumerate(known) if index % every] or known
+
+
 def detector(parameters: VacancyParameters, sets: Sets) -> Model:
     """A tenth of the training sheets is held back to choose the thresholds, ours and the baseline's."""
     rng = np.random.default_rng(parameters.seed)
-    known = [sheet for role, sheets in sets.items() if not role.startswith("test") for sheet in sheets]
-    order, held = rng.permutation(len(known)), min(_MAX_VALIDATION_SHEETS, max(1, len(known) // 10))
-    validation, training = [known[i] for i in order[:held]], [known[i] for i in order[held:]] or known
+    validation, training = split(sets)
     checks = {
         name: [probe.measure(sheet, rng) for sheet in validation] for name, probe in (PROBES | FURTHER_PROBES).items()
     }
     curve = []
     for seen, found in learning.train(training, parameters.detector.maps, parameters.seed):
         findings = Findings(found.candidates, [example for name in PROBES for example in checks[name]])
-        curve.append([seen, findings.scores(threshold := findings.best_threshold())["f1"]])
+        threshold = np.array([findings.best_threshold(kind) for kind in range(len(KINDS))])
+        curve.append([seen, findings.scores(threshold[VACANCY])["f1"]])
     found = replace(found, threshold=threshold)
     heights = {name: Findings(peaks, examples).best_threshold() for name, examples in checks.items()}
     scores: dict[str, dict[str, Any]] = {}
@@ -81,12 +94,13 @@ def detector(parameters: VacancyParameters, sets: Sets) -> Model:
         scores[role] = {}
         for name, probe in (PROBES if len(scores) > 1 else PROBES | FURTHER_PROBES).items():
             examples = [probe.measure(sheet, rng) for sheet in sets[role]]
-            scores[role][name] = Findings(found.candidates, examples).scores(threshold)
-            scores[role][name] |= {
+            findings = Findings(found.candidates, examples)
+            scores[role][name] = findings.scores(threshold[VACANCY]) | {
+                "stone_wales": findings.scores(threshold[STONE_WALES], STONE_WALES),
                 "sheets": len(examples),
                 "peak_finding_f1": Findings(peaks, examples).scores(heights[name])["f1"],
             }
-    summary = f"F1 {curve[-1][1]:.3f} on {held} validation sheets, with no test set"
+    summary = f"F1 {curve[-1][1]:.3f} on {len(validation)} validation sheets, with no test set"
     if role := next(iter(scores), ""):
         said = [
             f"{scores[role][name]['f1']:.3f} at {name} (peak finding {scores[role][name]['peak_finding_f1']:.3f})"
@@ -94,7 +108,7 @@ def detector(parameters: VacancyParameters, sets: Sets) -> Model:
         ]
         summary = f"F1 on {len(sets[role])} held-out sheets: " + "; ".join(said)
     card = {
-        "model": f"a {learning.HIDDEN} ReLU network on patches of the deblurred msd map",
+        "model": f"a {learning.HIDDEN} ReLU network on patches of the deblurred msd map and of its high derivatives",
         "valid_for": "probe widths of 1 to 3 Å, pixels of 0.5 to 1.5 Å, up to 5% noise, any scale and orientation",
         "maps": parameters.detector.maps,
     }
