@@ -41,9 +41,12 @@ def start(place: Workspace, store: Store, workers: int, **parameters: object) ->
     """A pilot, once all of its workers have a job."""
     options = ["--workers", str(workers), *sets(shard=5000, **parameters)]
     pilot = subprocess.Popen([HEXWORKS, "run", "workflows/selftest.yaml", *options], cwd=place.root)
+    started = time.monotonic()
     while store.jobs.count("selftest", "running") < workers:
         if pilot.poll() is not None:
             raise SystemExit(f"the {workers} workers never ran all at once")
+        if time.monotonic() - started > 60 + workers:
+            pilot.terminate()
         time.sleep(0.5)
     return pilot
 

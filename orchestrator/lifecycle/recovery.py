@@ -149,7 +149,12 @@ class _Sweep:
         for ticket in in_hand.values():
             # One that is only reserved has no worker yet, whoever had it before.
             workers = holders[ticket.fw_id] if ticket.state == "RUNNING" else []
-            if self.is_abandoned(ticket, workers):
+            if not self.is_abandoned(ticket, workers):
+                continue
+            if ticket.state == "RESERVED" and ticket.is_new:
+                # Only if it is still reserved: on a wide node, its worker may have started since the list was made.
+                store.queue.put_back(ticket.fw_id)
+            else:
                 last_seen = max((worker["beat"] for worker in workers), default=None)
                 release(store, site, ticket, _LOST if workers else None, last_seen)
         # After a crash of the database, a job can be running in a Firework that is not, or that another worker has.

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from orchestrator.host.site import Site
+from orchestrator.lifecycle import recovery
 from orchestrator.lifecycle.enrolment import BATCH
 from tests.support import SELFTEST, VACANCY, sets, wait_until
 
@@ -148,6 +150,19 @@ def test_a_plan_that_dies_while_queueing_does_not_list_its_jobs_again(lab):
     lab("run", lab.campaign(dying, jobs=3), "--workers", 1)
     lab.assert_complete(3, "toy")
     assert lab.db.fireworks.count_documents({"name": "toy Plan"}) >= 2
+
+
+def test_of_two_old_reservations_the_one_that_starts_during_the_sweep_is_left_alone(lab, monkeypatch):
+    lab.stock(f"lpad add {lab.write(SELFTEST, jobs=2, seconds=9)}; rlaunch singleshot")
+    store, fireworks = lab.store, lab.db.fireworks
+    lab.db.fireworks.update_many({"state": "READY"}, {"$set": {"state": "RESERVED"}})
+    listed = store.queue.in_hand()
+    starting, abandoned = (each.fw_id for each in listed)
+    fireworks.update_one({"fw_id": starting}, {"$set": {"state": "RUNNING"}})
+    monkeypatch.setattr(store.queue, "in_hand", lambda: listed)
+    monkeypatch.setattr(recovery._Sweep, "has_lasted", lambda *_, **__: True)
+    recovery.sweep(store, Site(), force=True)
+    assert [store.queue.find(each).state for each in (starting, abandoned)] == ["RUNNING", "READY"]
 
 
 def test_a_firework_that_is_queued_again_while_its_pilot_still_holds_it_runs_to_one_result(lab):
