@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.common import Name, connect
+from orchestrator.cli.submit import go_on, script_if_submitted
 from orchestrator.errors import InputError
 
 
@@ -18,11 +19,12 @@ def rerun(
 
     if not jobs and not gone:
         raise InputError("give the ids of the jobs to run again, or --gone")
-    _, store = connect()
+    workspace, store = connect()
+    script = script_if_submitted(workspace)
     chosen = control.find_jobs(store, store.campaigns.get(name)["_id"], jobs or [])
     if gone:
         chosen += store.members.marked(name, "gone")
-    count = control.rerun(store, name, chosen)
-    print(
-        f"{count} jobs are queued again. `hexworks pilot` or `feed` will work on them" if count else "No job has ended"
-    )
+    if count := control.rerun(store, name, chosen):
+        go_on(workspace, script, name, f"{name} goes on, with {count} jobs queued again")
+    else:
+        print("No job has ended")

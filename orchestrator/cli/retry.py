@@ -1,13 +1,12 @@
 from __future__ import annotations
 
 import math
-import shutil
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli.common import Name, connect
-from orchestrator.cli.submit import leave_to_slurm
+from orchestrator.cli.submit import go_on, script_if_submitted
 from orchestrator.errors import InputError
 
 
@@ -16,18 +15,14 @@ def retry(
     max_core_hours: Annotated[float | None, typer.Option(help="A new limit, on all that it has used so far.")] = None,
 ) -> None:
     """Queue the failed jobs again, and go on with a campaign that has stopped."""
-    from orchestrator.launch import submit
     from orchestrator.lifecycle import control
 
     if max_core_hours is not None and not 0 < max_core_hours < math.inf:
         raise InputError("--max-core-hours should be a number above 0")
     workspace, store = connect()
-    script = submit.script(workspace) if workspace.is_submitted and shutil.which("sbatch") else None
+    script = script_if_submitted(workspace)
     count = control.retry(workspace, store, name, max_core_hours)
     if store.campaigns.get(name)["state"] != "running":
         print(f"{name} has nothing to retry")
-    elif script:
-        print(f"{name} goes on, with {count} failed jobs queued again")
-        leave_to_slurm(workspace, script, name)
     else:
-        print(f"{name} goes on, with {count} failed jobs queued again. `hexworks pilot` or `feed` will work on it")
+        go_on(workspace, script, name, f"{name} goes on, with {count} failed jobs queued again")

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shutil
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.add import add_checked
@@ -18,6 +19,20 @@ def leave_to_slurm(workspace: Workspace, script: str, name: str) -> None:
     give_back()  # The first allocation may start at once.
     jobs = ", ".join(Chain(workspace).start(script))
     print(f"{name} is left to SLURM{jobs and f' (jobs {jobs})'}. You can log out; `hexworks status` follows it")
+
+
+def script_if_submitted(workspace: Workspace) -> str | None:
+    """For a command that may give a campaign more to do. Ask first, so that a bad script changes nothing."""
+    from orchestrator.launch.submit import script
+
+    return script(workspace) if workspace.is_submitted and shutil.which("sbatch") else None
+
+
+def go_on(workspace: Workspace, script: str | None, name: str, news: str) -> None:
+    """Tell the news of a campaign that has work again, and see to it that the work gets done."""
+    print(news if script else f"{news}. `hexworks pilot` or `feed` will work on it")
+    if script:
+        leave_to_slurm(workspace, script, name)
 
 
 def submit(file: CampaignFile, overrides: Overrides = None) -> None:

@@ -15,6 +15,8 @@ from orchestrator.errors import WorkError
 
 TIME_MARGIN = 2.0
 """A job starts only if this many times its estimate is left."""
+SBATCH_SECONDS = 300.0
+"""Well over the two minutes for which sbatch itself tries a busy controller again."""
 _PASSING = re.compile(
     r"Submit\w*Limit|SubmitJob|inactive or drain|temporarily|Unable to contact|timed out", re.IGNORECASE
 )
@@ -49,7 +51,12 @@ def _ask(*command: str) -> list[str] | None:
 def submit(script: str, *options: str, cwd: Path, environment: Mapping[str, str] | None = None) -> str:
     """Returns the job, as ID or as ID;CLUSTER, which is how the functions here name one. Raises RefusedError."""
     command = ["sbatch", "--parsable", *options]
-    done = subprocess.run(command, input=script, capture_output=True, text=True, cwd=cwd, env=environment, check=False)
+    try:
+        done = subprocess.run(
+            command, input=script, capture_output=True, text=True, cwd=cwd, env=environment, timeout=SBATCH_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise RefusedError(f"sbatch timed out after {SBATCH_SECONDS:g} s") from None
     # A site's wrapper may print lines of its own.
     if done.returncode or not (jobs := re.findall(r"^\d+(?:;\S+)?$", done.stdout, re.MULTILINE)):
         raise RefusedError(" ".join((done.stderr or done.stdout).replace("sbatch: error:", "").split()))

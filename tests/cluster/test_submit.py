@@ -224,6 +224,11 @@ def test_between_allocations_commands_work_and_retry_goes_on_under_a_higher_limi
     site("retry", "selftest", "--max-core-hours", 1)
     site.drain()
     assert (site.status()["state"], site.lines("mail")) == ("completed", ["paused", "completed"])
+    assert (
+        "left to SLURM" in site("rerun", "selftest", json.loads(site("results", "selftest").stdout)[0]["job_id"]).stdout
+    )
+    site.drain()
+    assert (site.status()["state"], site.lines("mail")) == ("completed", ["paused", "completed", "completed"])
     assert not [path for path in (lab.root / ".hexworks/submitted").iterdir() if "WATCH" in path.read_text()]
     lab("db", "start", env=site.environment)
     assert lab.server.process("keeper")

@@ -52,6 +52,14 @@ def calls(program):
     return program.with_suffix(".calls").read_text().splitlines()
 
 
+def test_an_sbatch_that_hangs_is_a_refusal_that_may_pass(stand_in, monkeypatch, tmp_path):
+    stand_in("sbatch", "exec sleep 60")
+    monkeypatch.setattr(slurm, "SBATCH_SECONDS", 0.2)
+    with pytest.raises(slurm.RefusedError, match="timed out") as refusal:
+        slurm.submit("#!/bin/sh", cwd=tmp_path)
+    assert refusal.value.is_passing
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [

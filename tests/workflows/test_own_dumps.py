@@ -169,6 +169,14 @@ def shaken(positions, frames=20):
     return positions + np.random.default_rng(0).normal(0, 0.04, (frames, len(positions), 3))
 
 
+def test_a_last_frame_that_is_cut_off_is_left_out_and_reported(tmp_path, capsys):
+    text = dump_text(shaken(SITES, 30), CELL)
+    for name, content, warned in (("whole", text, False), ("cut", text[:-3], True)):
+        (tmp_path / name).write_text(content)
+        assert recordings.read_recording(tmp_path / name, 2.0).sample_ps == pytest.approx(2.9 if warned else 3.0)
+        assert ("cut off" in capsys.readouterr().err) == warned
+
+
 def test_of_two_layers_the_user_picks_one_unless_the_other_is_frozen(tmp_path):
     layers = np.vstack([without(MIDDLE) + np.array([0, 0, 8.4]), SITES + np.array([0, BOND, 5])])
     (tmp_path / "both").write_text(dump_text(frames := shaken(layers), CELL))

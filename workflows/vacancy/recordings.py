@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain, islice, product
@@ -114,6 +115,8 @@ def read_recording(path: Path, timestep_fs: float, types: Collection[str] = (), 
             raise ValueError(f"{len(first)} frames are too few to show a vibration; record 4 ps in 40 frames or more")
         follower = Follower(dump, find_sheet(first, types, number), first[0], timestep_fs)
         summary = summarise(follower.blocks(chain(first, snapshots)))
+        if dump.cut_off:
+            print(f"warning: {path}: its last frame is cut off, and is left out", file=sys.stderr)
         return _recording({name: values.astype(float) for name, values in summary.items()}, follower, first[0])
     except InputError:
         raise
