@@ -61,6 +61,6 @@ def measure(jobs: int, what: str) -> Row:
 
 
 def run(quick: bool) -> Iterator[Row]:
-    """With 5,000 jobs either way, since that takes only seconds."""
+    """With 5,000 jobs either way, since that takes only seconds. Of three turns, the one with the middle ratio."""
     for what in FEATURES:
-        yield measure(5000, what)
+        yield sorted((measure(5000, what) for _ in range(3)), key=lambda row: row.ours / row.peer)[1]

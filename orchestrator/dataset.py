@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from orchestrator.errors import WorkError
 from orchestrator.host import mpi
-from orchestrator.host.files import digest, sync_files
+from orchestrator.host.files import digest, make_durable
 from orchestrator.host.stored import StoredFiles
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
@@ -111,7 +111,7 @@ class Dataset:
             with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as staging:
                 (made := Path(staging, "made")).mkdir()
                 make(made)
-                sync_files(made)
+                make_durable(made)
                 with contextlib.suppress(OSError):  # Another worker was first.
                     made.rename(folder)
         return folder

@@ -9,6 +9,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -74,13 +75,6 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-def sync_files(folder: Path) -> None:
-    """Have every file in a folder reach the disk."""
-    for path in files_in(folder):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-
-
 def canonical(value: object) -> str:
     """The one way to write a JSON value."""
     return _CANONICAL.encode(value)
@@ -100,11 +94,14 @@ def _file_hash(path: Path, _stamp: tuple[int, ...]) -> str:
 def make_durable(folder: Path) -> None:
     """Put a folder and all that it holds safely on disk."""
     paths = [path for path in folder.rglob("*") if not path.is_symlink() and (path.is_file() or path.is_dir())]
-    # The advice starts the writing of every file, so that one commit of the journal serves them all.
-    for step in (lambda descriptor: os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED), os.fsync):
-        for path in [*paths, folder, folder.parent]:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                step(descriptor)
-            finally:
-                os.close(descriptor)
+    # Each waits for the disk, which serves many together about as soon as one.
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(_sync, [*paths, folder, folder.parent]))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

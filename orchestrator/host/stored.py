@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.host.files import content_hash, sync_files
+from orchestrator.host.files import content_hash, make_durable
 from orchestrator.host.workspace import Workspace
 
 MAX_DEPTH = 50
@@ -105,7 +105,7 @@ class StoredFiles:
                 shutil.copytree(path, copy, copy_function=shutil.copy)
             else:
                 shutil.copy(path, copy)
-            sync_files(staging)
+            make_durable(staging)
             folder = self.folder(sha256 := content_hash(copy))
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import pymongo.collection
-from pymongo import InsertOne, ReplaceOne, UpdateOne
+from pymongo import InsertOne, UpdateOne
 from pymongo.database import Database
 
 from orchestrator import FORMAT
@@ -105,43 +105,52 @@ class Derived(Table):
     @patient
     def save(self, name: str | None, choices: Sequence[Choice]) -> None:
         """Store the new entries, and let `campaigns` say which of each job's the campaign uses."""
-        writes: list[InsertOne[Any] | ReplaceOne[Any] | UpdateOne] = []
+        writes: list[InsertOne[Any] | UpdateOne] = []
+        spent: dict[str, Entry] = {}
         new: dict[int, tuple[JobDocument, Entry]] = {}
         tags = [name] if name else []
         for choice in choices:
             job, chosen = choice.job, {entry.key: entry for entry in choice.chosen}
-            # Any first document that is not as it was read is another writer's, and stays.
-            first: Mapping[str, Any] | None = {}
+            first_is_free = True
             for entry in choice.known:
                 old = entry.stored
                 is_used = chosen.pop(entry.key, None) is not None
                 if old["_id"] == job["_id"]:
                     is_spent = choice.replaceable or entry.made["attempt"] != job["attempt"]
                     if is_spent and not is_used and not {*old["campaigns"]} - {name} and _any_new(choice):
-                        first = {"_id": old["_id"], "_made.stamp": old["_made"]["stamp"]}
+                        spent[old["_id"]] = entry
                         continue
-                    first = None
+                    first_is_free = False
                 if name and (is_used or name in old["campaigns"]):
                     tagging = {"$addToSet" if is_used else "$pull": {"campaigns": name}}
-                    writes.append(UpdateOne({"_id": old["_id"]}, {**tagging, "$set": {"_made.stamp": token()}}))
+                    writes.append(UpdateOne({"_id": old["_id"]}, _restamped(tagging)))
             for entry in chosen.values():
-                if first is not None:
-                    new[len(writes)], document = (job, entry), {**entry.document(job, tags), "_id": job["_id"]}
-                    writes.append(ReplaceOne(first, document, upsert=True) if first else InsertOne(document))
-                    first = None
+                if first_is_free:
+                    new[len(writes)], first_is_free = (job, entry), False
+                    writes.append(InsertOne({**entry.document(job, tags), "_id": job["_id"]}))
                 else:
                     writes.append(_further(job, entry, tags))
+        if spent:
+            self._vacate(name, spent)
         if taken := [new[index] for index in write_all(self.collection, writes) & new.keys()]:
             # The first document may be this very entry, if the server died before it could acknowledge the write.
             stored = self.keys([job["_id"] for job, _ in taken])
-            adopting = {"$addToSet": {"campaigns": {"$each": tags}}, "$set": {"_made.stamp": token()}}
+            adopting = {"$addToSet": {"campaigns": {"$each": tags}}}
             writes = [
-                UpdateOne({"job_id": job["_id"], "_made.key": entry.key}, adopting)
+                UpdateOne({"job_id": job["_id"], "_made.key": entry.key}, _restamped(adopting))
                 if (job["_id"], entry.key) in stored
                 else _further(job, entry, tags)
                 for job, entry in taken
             ]
             write_all(self.collection, writes)
+
+    def _vacate(self, name: str | None, spent: Mapping[str, Entry]) -> None:
+        """Delete these first documents. With the inserts that follow, that is far cheaper than replacing each."""
+        stamps = [entry.stored["_made"]["stamp"] for entry in spent.values()]
+        as_read = {"_id": {"$in": list(spent)}, "_made.stamp": {"$in": stamps}}
+        if self.collection.delete_many(as_read).deleted_count < len(spent):  # Another campaign may use the rest now.
+            kept = [{"_id": key, "_made.key": entry.key} for key, entry in spent.items()]
+            write_all(self.collection, [UpdateOne(each, _restamped({"$pull": {"campaigns": name}})) for each in kept])
 
     @patient
     def retag(self, name: str, used: Mapping[str, Collection[str]]) -> None:
@@ -152,6 +161,11 @@ class Derived(Table):
             if keys:
                 current = {"job_id": job_id, "_made.key": {"$in": list(keys)}}
                 self.collection.update_many(current, {"$addToSet": {"campaigns": name}})
+
+
+def _restamped(update: dict[str, Any]) -> dict[str, Any]:
+    """No two documents have the same stamp."""
+    return {**update, "$set": {"_made.stamp": token()}}
 
 
 def _any_new(choice: Choice) -> bool:

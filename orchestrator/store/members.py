@@ -133,7 +133,7 @@ class Members(Table):
         marks = [_marking(name, ("failed", "gone"), each)["marks"] for each in (("features", "then"), ("features",))]
         more = {f"{field}.uses": {"$map": {"input": first, "in": bare}}, "marks": {"$cond": [unfollowed, *marks]}}
         members = {"campaigns": name, f"{field}.revision": earlier, f"{field}.round": 0}
-        self.db.jobs.update_many(members, [{"$set": literal(changes) | more}, {"$unset": f"{field}.failure"}])
+        self.db.jobs.update_many(members, [{"$set": literal(changes) | more | {f"{field}.failure": "$$REMOVE"}}])
 
     @patient
     def drop(self, name: str, below: int | None) -> None:

@@ -27,6 +27,21 @@ def test_features_whose_write_is_repeated_for_want_of_an_answer_are_stored_once(
     assert [each["campaigns"] for each in lab.db.features.find()] == [["one", "other"]]
 
 
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_new_features_replace_the_old_unless_another_campaign_has_just_taken_those(lab, is_adopted):
+    job, features = {"_id": "job", "kind": "k", "attempt": "a"}, lab.store.features
+    old, new = (Entry(Made(attempt="a", code=code, library="l", inputs="i"), {"by": code}) for code in ("old", "new"))
+    features.save("one", [Choice(job, [], [old])])
+    known = features.of(["job"])["job"]
+    if is_adopted:
+        features.save("other", [Choice(job, known, known)])
+    for _ in range(2):
+        features.save("one", [Choice(job, known, [new], replaceable=True)])
+    stored = {each["by"]: each["campaigns"] for each in lab.db.features.find()}
+    assert stored["new"] == ["one"]
+    assert stored.get("old") == (["other"] if is_adopted else None)
+
+
 def train_again(lab):
     """Put a finished campaign back to where its gate has just opened."""
     lab.db.models.delete_many({})
