@@ -6,8 +6,10 @@ MPI_SIESTA := .conda/mpi-siesta
 
 env: $(READY)
 
-.conda/.programs: environment.yml
+.conda/.programs: environment.yml environment-lammps.yml
 	bash .ci/conda.sh .conda environment.yml
+	bash .ci/conda.sh .conda/lammps environment-lammps.yml
+	ln -s ../lammps/bin/lmp $(BIN)/lmp
 	touch $@
 
 $(READY): .conda/.programs setup.cfg constraints.txt
@@ -39,11 +41,11 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.conda/.peers: $(READY) benchmarks/requirements.txt
-	$(BIN)/python -m pip install --quiet --root-user-action=ignore --requirement benchmarks/requirements.txt
+.conda/peers/.ready: benchmarks/environment.yml .conda/.programs
+	bash .ci/conda.sh .conda/peers $<
 	touch $@
 
-bench: .conda/.peers
+bench: env .conda/peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: env

@@ -1,7 +1,5 @@
 """A network with one sigmoid hidden layer and a sigmoid output, trained by iRPROP-."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np

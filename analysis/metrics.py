@@ -1,7 +1,5 @@
 """Scores. One that the data cannot give is NaN."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

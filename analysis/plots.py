@@ -1,7 +1,5 @@
 """Figures in one style. They use no pyplot, so they need no screen and keep no state."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,7 +63,7 @@ def parity(axes: Sequence[Axes], sets: Mapping[str, tuple[ArrayLike, ArrayLike]]
     for name, (truth, predicted) in sets.items():
         style: dict[str, Any] = {"s": 12, "alpha": 0.7, "linewidths": 0, "color": colour(name)}
         axes[0].scatter(truth, predicted, label=name if len(sets) > 1 else None, **style)
-        axes[1].scatter(truth, np.subtract(predicted, truth), **style)
+        axes[1].scatter(truth, np.asarray(predicted) - np.asarray(truth), **style)
     lowest = min(np.min(np.asarray(truth)) for truth, _ in sets.values())
     axes[0].axline((lowest, lowest), slope=1, color="#888", linewidth=0.7, zorder=0)
     axes[1].axhline(0, color="#888", linewidth=0.7, zorder=0)

@@ -6,8 +6,6 @@ value never depends on the rank that computed it. A rank that is using the CPU o
 every SECONDS, by adding to FOLDER/alive-N.
 """
 
-from __future__ import annotations
-
 import pickle
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Fits of one column on others, scored only on groups of rows that they never saw."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

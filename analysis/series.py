@@ -1,7 +1,5 @@
 """The mean of a correlated series, and its error."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

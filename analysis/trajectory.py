@@ -1,9 +1,8 @@
 """Pair correlations and diffusion, in whatever units the positions have."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
+lazy import freud
 
 from analysis.series import lagged_products
 
@@ -34,8 +33,6 @@ class PairCorrelation:
 
     def add(self, positions: Array, cell: Array, periodic: Mask, centres: Mask, neighbours: Mask) -> None:
         """`cell` has a vector on each row. The masks are equal, or share no atom. Raises ValueError."""
-        import freud
-
         size, r_max, same = self.dimensions, self.edges[-1], bool((centres == neighbours).all())
         cell, periodic, positions = cell[:size, :size], periodic[:size], positions[:, :size]
         if not (pairs := int(centres.sum()) * (int(neighbours.sum()) - same)):

@@ -1,7 +1,5 @@
 """Active against random choice of training flakes, replayed on the shipped C62H20 gaps."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The paper's whole analysis at its full size, on synthetic features."""
 
-from __future__ import annotations
-
 import resource
 
 import numpy as np

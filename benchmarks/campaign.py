@@ -1,7 +1,5 @@
 """A whole campaign beside a plain script: the same 40 LAMMPS runs and classifier, with two workers and one server."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """A campaign whose workers, pilots and database are killed at seeded moments must give a calm run's results."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import random

@@ -1,7 +1,5 @@
 """Time and peak memory of each command and of the Python API, as whole processes, at one size and at ten times it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from itertools import islice

@@ -1,7 +1,5 @@
 """Our iRPROP beside FANN's, on Method 1's network: 166/100/1 with 800 flakes. Needs Debian's python3-fann2."""
 
-from __future__ import annotations
-
 import subprocess
 from collections.abc import Iterator
 

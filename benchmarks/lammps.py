@@ -1,7 +1,5 @@
 """The fast protocol beside the paper's: cost, and whether the statistics agree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

@@ -6,8 +6,6 @@
 Outcomes are kept in CACHE. A second pass repeats only the scripts that did not agree.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

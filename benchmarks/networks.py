@@ -1,7 +1,5 @@
 """Why the paper's networks score less on the C62H20 flakes than in the paper: other splits, and the paper's size."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from benchmarks import flakes

@@ -4,8 +4,6 @@ The largest cases would take hours, so each figure is the mean over a sample of 
 the whole campaign is in the database.
 """
 
-from __future__ import annotations
-
 import contextlib
 import subprocess
 import time

@@ -3,8 +3,6 @@
 Each is set up for the least CPU that we could find. Nothing of hexworks is imported.
 """
 
-from __future__ import annotations
-
 import sys
 from functools import partial
 

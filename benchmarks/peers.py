@@ -4,8 +4,6 @@ Each side is a whole run with one worker, from its first import to the end of it
 workspace, and includes MongoDB, Plan, Reduce on MPI, Train and the report.
 """
 
-from __future__ import annotations
-
 import os
 import statistics
 import subprocess
@@ -15,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.common import HEXWORKS, Row, hexworks, scratch
 
+PEERS_BIN = Path(sys.prefix, "peers", "bin")
 PEERS = {
     "parsl": "Parsl, tuned, keeping no result",
     "parsl-checkpoints": "Parsl, tuned, with checkpoints",
@@ -35,14 +34,13 @@ print(sum(os.times()[2:4]))
 def cpu_seconds(side: str, tasks: int) -> float:
     """Of all the processes of one run."""
     with scratch() as folder:
-        command = [sys.executable, str(Path(__file__).with_name("peer_tasks.py")), side, str(tasks), "1"]
+        command = [PEERS_BIN / "python", str(Path(__file__).with_name("peer_tasks.py")), side, str(tasks), "1"]
         if side == "ours":
             hexworks(folder, "init", ".")
             run = f'"$0" run workflows/selftest.yaml --workers 1 --set jobs={tasks} --set seconds=0'
             command = ["sh", "-c", f'{run}; status=$?; "$0" db stop; exit $status', HEXWORKS]
-        path = {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        }  # Parsl starts programs by name.
+        # Parsl starts programs by name.
+        path = {} if side == "ours" else {"PATH": f"{PEERS_BIN}{os.pathsep}{os.environ['PATH']}"}
         measuring = [sys.executable, "-S", "-c", _MEASURE, *command]
         return float(subprocess.check_output(measuring, cwd=folder, env=os.environ | path))
 

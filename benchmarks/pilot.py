@@ -3,8 +3,6 @@
 The jobs only wait, so any machine can hold many workers, though a small one is slow to start them.
 """
 
-from __future__ import annotations
-
 import contextlib
 import resource
 import statistics

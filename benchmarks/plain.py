@@ -3,8 +3,6 @@
 One workflow holds a Firework for each sheet, and a last one that trains. LAMMPS writes a text dump, which ASE reads.
 """
 
-from __future__ import annotations
-
 import subprocess
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The plain way to training frames, as a campaign: MD with AIREBO, and a cold SIESTA job at fixed intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

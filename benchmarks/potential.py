@@ -1,7 +1,5 @@
 """The shipped potential's MD beside AIREBO's."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The potential loop beside the plain recipe, and beside itself without its choice of frames. It takes an hour."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

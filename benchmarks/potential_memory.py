@@ -1,7 +1,5 @@
 """Train's memory for a potential, as the frames grow."""
 
-from __future__ import annotations
-
 import sys
 from itertools import cycle, islice
 from typing import Any

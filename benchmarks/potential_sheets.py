@@ -1,7 +1,5 @@
 """The shipped detector, which learnt from AIREBO, on sheets that ran with the shipped potential."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from analysis.vibration.detector import VACANCY, Detector

@@ -1,7 +1,5 @@
 """The potential loop without its choice: the same kind of runs, but frames at fixed intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from orchestrator.campaign import Job, Run

@@ -1,7 +1,5 @@
 """New features and a new model after an edit of `features`, beside the first Reduce and Train of the same jobs."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Reducing a sheet, beside ASE's reader of text dumps and numpy's FFT; and two ranks beside one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import ase.io

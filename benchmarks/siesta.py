@@ -1,7 +1,5 @@
 """Our SIESTA job beside a tuned cold start, on the same flakes with the same pseudopotentials."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """A strain sweep of a 48-atom graphene sheet: `hexworks sweep` beside `xargs -P2` over the same inputs."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import shutil

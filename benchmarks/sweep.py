@@ -1,7 +1,5 @@
 """A sweep of LAMMPS runs beside `xargs -P2`, and the planning of a large one."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

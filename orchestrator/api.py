@@ -4,16 +4,16 @@
 >>> gaps = campaign.features("gap_ev")            # doctest: +SKIP
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
+lazy from pandas import DataFrame
 
 from orchestrator.dataset import Dataset, Sample
 from orchestrator.errors import InputError
@@ -22,9 +22,6 @@ from orchestrator.models import Model
 from orchestrator.results import export, status
 from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,6 @@ class CampaignResults:
 
     def dataframe(self, query: Mapping[str, Any] | None = None) -> DataFrame:
         """The same rows, with a dotted name for each nested field."""
-        import pandas as pd
-
         return pd.json_normalize(list(self.results(query)))
 
     def parents(self, job_id: str) -> list[dict[str, Any]]:

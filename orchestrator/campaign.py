@@ -1,7 +1,5 @@
 """The contract that a campaign implements. docs/own-campaign.md is its tutorial."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,22 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, field_validator
+lazy from ase import Atoms
+lazy from matplotlib.figure import Figure
 
 from orchestrator.engines.calculation import Calculation
 from orchestrator.errors import FilesGoneError, InputError
 from orchestrator.host.resources import Resources
 from orchestrator.host.site import Site
 from orchestrator.validation import AnyCase, InputPath, Strict
-
-if TYPE_CHECKING:
-    from ase import Atoms
-    from matplotlib.figure import Figure
-
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
 
 MAX_JOBS = 2_000_000
 MAX_BUNDLE = 1000
@@ -145,10 +140,7 @@ class Ingested:
     engine: str | None = None
 
 
-P = TypeVar("P", bound=Parameters)
-
-
-class Campaign(ABC, Generic[P]):
+class Campaign[P: Parameters](ABC):
     """A study, in a Python file beside its campaign file or under the `hexworks.campaigns` entry point.
 
     `calculation` and `features` may be static methods.
@@ -230,7 +222,7 @@ class Campaign(ABC, Generic[P]):
         """Titles and rows for the report. A row's keys are the headings."""
         return ()
 
-    def export(self, data: Dataset, models: list[Model], folder: Path) -> None:
+    def export(self, data: Dataset, models: list[Model], folder: Path) -> None:  # noqa: B027
         """Write further files into `folder` when the campaign ends. They appear in results/NAME, with the models."""
 
     def methods(self) -> str:

@@ -1,7 +1,5 @@
 """A campaign's finished jobs, as its `train` method sees them."""
 
-from __future__ import annotations
-
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.errors import WorkError
 from orchestrator.host import mpi
@@ -20,8 +18,6 @@ from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument
 from orchestrator.store.values import decode
 
-T = TypeVar("T")
-R = TypeVar("R")
 _FIRST_BATCH, _LARGEST_BATCH, _BATCH_BYTES = 16, 500, 2**26
 
 
@@ -82,7 +78,7 @@ class Dataset:
                 try:
                     job, entry = jobs[job_id], next(each for each in entries[job_id] if each.key == key)
                     use, result = job["member"][name]["uses"][place], job["result"]
-                except (LookupError, StopIteration):
+                except LookupError, StopIteration:
                     raise WorkError(f"{name} has changed while its samples were being read; read them again") from None
                 values = decode(entry.values) if features else {}
                 largest = max(largest, sum(getattr(each, "nbytes", 0) for each in values.values()))
@@ -116,7 +112,7 @@ class Dataset:
                     made.rename(folder)
         return folder
 
-    def parallel_map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def parallel_map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """`function` of each item, spread over MPI ranks. Both must be picklable."""
         results: dict[int, R] = {}
         for index, value, error in mpi.run(self._workspace, self._hosts, function, items, self._code):

@@ -1,7 +1,5 @@
 """The failures that the rest of the code tells apart."""
 
-from __future__ import annotations
-
 import errno
 
 

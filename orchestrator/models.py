@@ -1,13 +1,11 @@
 """A trained model: plain arrays and a JSON card, with no pickle."""
 
-from __future__ import annotations
-
 import io
 import json
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +13,7 @@ from numpy.typing import NDArray
 from orchestrator import FORMAT
 from orchestrator.errors import InputError
 from orchestrator.host.files import write_atomically
-
-if TYPE_CHECKING:
-    from orchestrator.store.documents import ModelDocument
+lazy from orchestrator.store.documents import ModelDocument
 
 
 @dataclass(frozen=True)

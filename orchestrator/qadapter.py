@@ -1,7 +1,5 @@
 """The queue adapter that fw_config/my_qadapter.yaml names, so that stock qlaunch works from any folder."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The Firetasks. MongoDB stores their import paths, so they never move or change name."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn

@@ -1,12 +1,10 @@
 """Reading users' YAML into typed settings, with errors that name the file, the key and the remedy."""
 
-from __future__ import annotations
-
 import difflib
 import reprlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -26,7 +24,6 @@ from orchestrator.errors import InputError
 MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 100_000
-M = TypeVar("M", bound=BaseModel)
 
 
 class Strict(BaseModel):
@@ -92,7 +89,7 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 """Annotate a Literal with this to accept its words in any letter case."""
 
 
-def validate(model: type[M], data: Any, source: object, folders: Sequence[Path] = ()) -> M:
+def validate[M: BaseModel](model: type[M], data: Any, source: object, folders: Sequence[Path] = ()) -> M:
     """Build `model`, or raise InputError. Relative paths are looked for in `folders`, in order."""
     try:
         return model.model_validate(data, context={"folders": folders})

@@ -1,19 +1,15 @@
 """A campaign of jobs that only wait, for trying out a cluster."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 from orchestrator.campaign import MAX_JOBS, Campaign, Job, Parameters
 from orchestrator.engines.wait import Wait
-
-if TYPE_CHECKING:
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
 
 
 class SelftestParameters(Parameters):
@@ -53,8 +49,6 @@ class Selftest(Campaign[SelftestParameters]):
 
     def train(self, data: Dataset) -> list[Model]:
         """Streams the samples, as a campaign of any size should."""
-        from orchestrator.models import Model
-
         count, total = 0, 0.0
         for sample in data.samples():
             count, total = count + 1, total + sample.features["value"]

@@ -1,7 +1,5 @@
 """The inputs of the paper's networks."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 

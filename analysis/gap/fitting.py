@@ -1,7 +1,5 @@
 """Fit the tight-binding model to DFT levels, and calibrate its uncertainty."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 

@@ -4,8 +4,6 @@ One p_z orbital per heavy atom. Matrix elements and sigma-bond charges are linea
 parameters, so a flake is described by two sparse matrices. Energies are in eV.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import accumulate
 

@@ -1,7 +1,6 @@
 """A fitted tight-binding model, as plain arrays. Predicting needs nothing else."""
 
-from __future__ import annotations
-
+import multiprocessing
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -54,7 +53,8 @@ class GapPredictor:
             with threadpool_limits(cores):
                 yield from map(self._predict_flake, flakes)
         elif (workers := min(cores, len(flakes) // _CHUNK)) > 1:
-            with ProcessPoolExecutor(workers) as pool:
+            # Any other way to start them would import everything again, the caller's script included.
+            with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
                 yield from pool.map(self._predict_flake, flakes, chunksize=_CHUNK)
         else:
             yield from map(self._predict_flake, flakes)

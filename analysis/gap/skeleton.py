@@ -1,7 +1,5 @@
 """The bond network of a flake, and the reasons why a structure is not one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, shortest_path
 from scipy.spatial import KDTree
+lazy from ase.data import chemical_symbols
 
 SPECIES = "CBNH"
 CARBON, BORON, NITROGEN, HYDROGEN = range(4)
@@ -72,8 +71,6 @@ def _check_composition(numbers: NDArray[np.integer], radicals: bool) -> None:
     if len(numbers) > MAX_ATOMS:
         raise NotAFlakeError(f"it has {len(numbers)} atoms, and the limit is {MAX_ATOMS}")
     if others := sorted(set(numbers.tolist()) - set(ATOMIC_NUMBERS)):
-        from ase.data import chemical_symbols
-
         names = ", ".join(chemical_symbols[number] for number in others)
         raise NotAFlakeError(f"it holds the element {names}; only C, B, N and H are known")
     if numbers.sum() % 2 and not radicals:

@@ -4,8 +4,6 @@ Each block is linear in its pair's surroundings. The small errors of many blocks
 which edge states answer violently, so a second linear model then sets each atom's charge.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

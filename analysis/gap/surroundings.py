@@ -3,8 +3,6 @@
 The flake lies across z. Lengths are in Å and energies in eV. Orbitals are SIESTA's DZP, of which hydrogen has five.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

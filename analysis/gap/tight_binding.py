@@ -5,8 +5,6 @@ the maximum of a concave function, found by Newton's method. Matrices are single
 error of 1e-5 eV is far below the model's.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -187,7 +185,7 @@ class Solution:
             if change > 0.02:  # Close to the answer, the last Jacobian still serves.
                 self._linearise(spectrum)
             step = self._step(spectrum, excess)
-            previous, change = change, np.ptp(self._coulomb @ step)
+            previous, change = change, float(np.ptp(self._coulomb @ step))
             if change < TOLERANCE_EV:
                 self.excess, self._spectrum = excess, spectrum
                 return

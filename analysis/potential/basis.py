@@ -4,8 +4,6 @@ An atom's density A[element, n, l, m] sums R_n(r) Y_lm over its neighbours. A fu
 densities that no rotation or reflection changes.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass

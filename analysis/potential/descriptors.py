@@ -1,7 +1,5 @@
 """The sum of each basis function over a structure's atoms, and its gradient: the rows of a linear fit."""
 
-from __future__ import annotations
-
 import math
 from functools import cache
 from typing import NamedTuple
@@ -83,7 +81,7 @@ class _Polynomials:
     def slopes(self, densities: Array) -> Array:
         """(nonzero slopes, atoms), to be put at `filled` of (functions, channels)."""
         factors = np.vstack([self.to_complex @ densities.T, np.ones(len(densities))])
-        products = math.prod(factors[each] for each in self.rests)
+        products = np.asarray(math.prod(factors[each] for each in self.rests))
         return np.asarray(self.matrix @ np.vstack([np.real(products), np.imag(products)]))
 
 

@@ -1,13 +1,12 @@
 """A ridge fit of energies and forces, from sums whose size does not depend on the number of frames."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 from scipy.linalg.blas import dsyrk
+lazy from sklearn.linear_model import LinearRegression
 
 from analysis.potential.basis import Array, Basis
 
@@ -121,8 +120,6 @@ class Equations:
 
     def solve(self, penalty: float, products: int) -> Fit:
         """With the functions that help most for their cost, up to this many products for each atom."""
-        from sklearn.linear_model import LinearRegression
-
         matrix = self._penalised(penalty)
         kept = _choose(self.basis, matrix, self.right, products)
         # These few rows have the same least squares as all frames and the penalty together.

@@ -1,7 +1,5 @@
 """A fitted potential as the .yace file that LAMMPS's `pair_style pace` reads."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 Every row comes with its control, the same sums with each atom's energy set to 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Finding defects in a probe map. A small network looks at a patch around each pixel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

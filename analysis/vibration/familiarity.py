@@ -1,7 +1,5 @@
 """Whether a probe map is anything like those that detectors learn from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Training the detector, and scoring it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -108,7 +106,7 @@ def train(sheets: Sequence[SheetData], maps: int, seed: int, checks: int = 4) ->
     mean: list[NDArray[np.float32]] = []
     for done in range(1, rounds + 1):
         picks = rng.choice(len(sheets), min(maps, _MAPS_AT_ONCE), p=worth / worth.sum())
-        rows = [_training_rows(Probe.random(rng).measure(_varied(sheets[pick], rng), rng), rng) for pick in picks]
+        rows = [_training_rows(Probe.random(rng).measure(_varied(sheets[i], rng), rng), rng) for i in picks.tolist()]
         inputs, labels = map(np.concatenate, zip(*rows, strict=True))
         if done > 1:
             # Most rows are plain by now. To find them costs a third of learning from them.

@@ -1,7 +1,5 @@
 """The analysis of Zheng et al.: logistic regression on cell energies, beside a control without vibration."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from typing import Any

@@ -1,7 +1,5 @@
 """What the detector's network sees of a restored map: a patch around one pixel."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter

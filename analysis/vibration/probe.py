@@ -1,7 +1,5 @@
 """Probe maps: the atoms' variances as a Gaussian probe would average them. Lengths are in Å."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 

@@ -1,7 +1,5 @@
 """Undoing a probe's blur as far as the map's noise allows, onto a grid of standard pixels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

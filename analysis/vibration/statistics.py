@@ -1,7 +1,5 @@
 """From a trajectory to a few numbers per atom."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How vacancies soften graphene: a whole campaign, outside hexworks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 

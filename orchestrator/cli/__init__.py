@@ -1,6 +1,4 @@
-"""The `hexworks` command. Commands import their work when they run, so that `--help` is instant."""
-
-from __future__ import annotations
+"""The `hexworks` command. Commands import their work lazily, so that `--help` is instant."""
 
 import contextlib
 import os
@@ -12,6 +10,9 @@ import typer
 
 from orchestrator.errors import InputError, WorkError
 from orchestrator.host.lifetime import raise_limits
+lazy from orchestrator.cli import db
+lazy from orchestrator.store.base import DatabaseError
+lazy from orchestrator.store.server import give_back
 
 _COMMANDS = """
     init run add submit plan pilot feed env status retry rerun cancel clean delete results report archive inspect
@@ -28,8 +29,6 @@ def _group(summary: str) -> typer.Typer:
 
 def build() -> typer.Typer:
     """Our commands, and those that campaigns register under the `hexworks.commands` entry point."""
-    from orchestrator.cli import db
-
     app = _group("Runs LAMMPS and SIESTA campaigns, from a YAML file to a trained model.")
     commands = {name: getattr(import_module(f"{__name__}.{name}"), name) for name in _COMMANDS.split()}
     commands |= {"db.start": db.start, "db.stop": db.stop, "db.adopt": db.adopt, "db.exec": db.execute}
@@ -55,8 +54,6 @@ def main() -> None:
     except SystemExit as end:
         if end.code or "pymongo" not in sys.modules:
             raise
-        from orchestrator.store.server import give_back
-
         give_back()
         # At exit pymongo waits for its sleeping threads, which would double the time of most commands.
         with contextlib.suppress(BrokenPipeError):
@@ -66,8 +63,6 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | FileNotFoundError | IsADirectoryError | NotADirectoryError) else 1)
     except Exception as error:
-        from orchestrator.store.base import DatabaseError
-
         if not isinstance(error, DatabaseError):
             raise
         said = (getattr(error, "details", None) or {}) if hasattr(error, "code") else {}

@@ -1,28 +1,20 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.cli.common import CampaignFile, Overrides, conclude, connect
-
-if TYPE_CHECKING:
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.lifecycle.code import Loaded
-    from orchestrator.store import Store
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.lifecycle import campaign_file, control, definition, gates, notices
+lazy from orchestrator.lifecycle.code import Loaded
+lazy from orchestrator.steps import report
+lazy from orchestrator.store import Store
 
 
 def add_loaded(loaded: Loaded) -> tuple[Workspace, Store, str]:
     """Everything is checked before the database is touched."""
-    from orchestrator.lifecycle import definition
-
     return add_checked(loaded, definition.check(loaded))
 
 
 def add_checked(loaded: Loaded, planned: str) -> tuple[Workspace, Store, str]:
     """`planned` is what `definition.check` gave."""
-    from orchestrator.lifecycle import control, gates, notices
-    from orchestrator.steps import report
-
     notices.check(loaded.workspace)
     workspace, store = connect(patient=True)
     campaign = control.register(store, loaded, planned)
@@ -33,9 +25,6 @@ def add_checked(loaded: Loaded, planned: str) -> tuple[Workspace, Store, str]:
 
 def add_campaign(file: Path, overrides: list[str] | None) -> tuple[Workspace, Store, str]:
     """`add_loaded`, for a campaign file."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.lifecycle import campaign_file
-
     return add_loaded(campaign_file.load(file, overrides or [], Workspace.find()))
 
 

@@ -1,11 +1,10 @@
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli.common import connect
+lazy from orchestrator.results.archive import write
 
 
 def archive(
@@ -13,6 +12,4 @@ def archive(
     output: Annotated[Path, typer.Option("--output", "-o", help="A .jsonl.gz file, which is added to if it exists.")],
 ) -> None:
     """Save finished jobs and their features in a file that a campaign's `load` parameter takes."""
-    from orchestrator.results.archive import write
-
     print(f"{output} holds {write(connect(writing=False)[1], names, output)} jobs")

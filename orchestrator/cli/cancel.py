@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 from orchestrator.cli.common import Name, connect
+lazy from orchestrator.launch.submit import Chain
+lazy from orchestrator.lifecycle import control
 
 
 def cancel(name: Name) -> None:
     """Stop a campaign. What it has finished is kept."""
-    from orchestrator.launch.submit import Chain
-    from orchestrator.lifecycle import control
-
     workspace, store = connect()
     stopped = control.cancel(store, name)
     if workspace.is_submitted:

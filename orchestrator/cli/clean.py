@@ -1,12 +1,9 @@
-from __future__ import annotations
-
 from orchestrator.cli.common import Name, Yes, confirm, connect, size
+lazy from orchestrator.lifecycle.removal import Cleaning
 
 
 def clean(name: Name, yes: Yes = False) -> None:
     """Delete a campaign's trajectories and other bulk files, except those that another campaign uses."""
-    from orchestrator.lifecycle.removal import Cleaning
-
     cleaning = Cleaning(*connect(), name)
     if not (found := cleaning.preview())["files"]:
         print(f"{name} has no bulk files that can go. Those that are shared or not yet analysed stay")

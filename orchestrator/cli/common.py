@@ -1,24 +1,23 @@
 """What several commands share."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from ase import Atoms
+lazy from rich.filesize import decimal
 
 from orchestrator.errors import InputError
-
-if TYPE_CHECKING:
-    from ase import Atoms
-
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.models import Model
-    from orchestrator.store import Store
+lazy from orchestrator.api import open_campaign
+lazy from orchestrator.formats.structures import named_structures, structure_files
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.models import Model
+lazy from orchestrator.results import status
+lazy from orchestrator.store import Store, database
 
 CampaignFile = Annotated[Path, typer.Argument(help="A campaign file, such as workflows/demo-gap.yaml.")]
 Name = Annotated[str, typer.Argument(help="The campaign's name.")]
@@ -37,24 +36,17 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 def connect(patient: bool = False, writing: bool = True) -> tuple[Workspace, Store]:
     """The workspace and its database. A patient store waits out a long outage."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.store import Store, database
-
     workspace = Workspace.find()
     return workspace, Store.open(workspace, database.WORKER_PATIENCE if patient else 10, writing)
 
 
 def choose_model(choice: str | None, shipped: Path) -> Model:
     """What `--model` names: a model file, or a campaign's model of the same name as the shipped one."""
-    from orchestrator.models import Model
-
     if choice is None or choice.endswith((".npz", ".json")):
         model = Model.load(shipped if choice is None else Path(choice))
         if model.name != shipped.stem:
             raise InputError(f"{choice} is a {model.name} model, and this command needs a {shipped.stem} model")
         return model
-    from orchestrator.api import open_campaign
-
     return open_campaign(choice).model(shipped.stem)
 
 
@@ -75,8 +67,6 @@ class Refusals:
 
     def structures(self, given: list[Path]) -> Iterator[tuple[Path, int, str, Atoms]]:
         """Each structure of the files and folders: its file, its place there, its name for messages, and its atoms."""
-        from orchestrator.formats.structures import named_structures, structure_files
-
         paths: list[Path] = []
         for each in given:
             with self.reported():
@@ -101,8 +91,6 @@ def confirm(yes: bool) -> None:
 
 def size(count: float) -> str:
     """Bytes, such as "1.2 GB"."""
-    from rich.filesize import decimal
-
     return decimal(int(count))
 
 
@@ -113,16 +101,12 @@ def print_json(value: Any) -> None:
 
 def print_status(rows: list[dict[str, Any]]) -> None:
     """Each campaign's headline, and its details below."""
-    from orchestrator.results import status
-
     for row in rows:
         print(status.headline(row), *(f"  {line}" for line in status.details(row)), sep="\n")
 
 
 def conclude(workspace: Workspace, store: Store, name: str | None) -> None:
     """Say what was learnt and where it is. Exit with 1 unless everything is complete."""
-    from orchestrator.results import status
-
     rows = status.describe_all(workspace, store, name)
     for row in rows:
         print_status([row])

@@ -1,12 +1,9 @@
-from __future__ import annotations
-
 from orchestrator.cli.common import Name, Yes, confirm, connect, size
+lazy from orchestrator.lifecycle.removal import Deletion
 
 
 def delete(name: Name, yes: Yes = False) -> None:
     """Remove a campaign with its jobs, files and models, except what another campaign uses."""
-    from orchestrator.lifecycle.removal import Deletion
-
     deletion = Deletion(*connect(), name)
     found = deletion.preview()
     print(

@@ -1,13 +1,11 @@
-from __future__ import annotations
-
 import typer
+
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.launch.doctor import examine
 
 
 def doctor() -> None:
     """Check the database, engines, potentials, MPI and SLURM from this machine, and name each remedy."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.launch.doctor import examine
-
     healthy = True
     for name, passed, found in examine(Workspace.find()):
         print(f"{'ok  ' if passed else 'FAIL'} {name}: {found}", flush=True)

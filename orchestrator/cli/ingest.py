@@ -1,14 +1,11 @@
-from __future__ import annotations
-
 from pathlib import Path
 
 from orchestrator.cli.common import Name, Timestep, connect
+lazy from orchestrator.lifecycle.ingest import ingest as add_runs
 
 
 def ingest(name: Name, paths: list[Path], timestep_fs: Timestep = 1.0) -> None:
     """Add finished runs made elsewhere to a campaign, or to a new one."""
-    from orchestrator.lifecycle.ingest import ingest as add_runs
-
     workspace, store = connect()
     outcome = add_runs(workspace, store, name, paths, timestep_fs)
     print(f"{outcome['added']} of {len(paths)} runs are new to {name}.")

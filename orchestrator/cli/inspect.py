@@ -1,19 +1,21 @@
-from __future__ import annotations
-
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
+lazy import numpy as np
+
 from orchestrator.cli.common import Json, print_json
 from orchestrator.errors import InputError
+lazy from orchestrator.engines.lammps.outputs import error_line
+lazy from orchestrator.engines.lammps.thermo import last_values, read_log
+lazy from orchestrator.engines.siesta import outputs
+lazy from orchestrator.formats.compressed import beginning, open_bytes
+lazy from orchestrator.formats.dumps import Dump, is_dump
+lazy from orchestrator.formats.structures import read_structures
 
 
 def _describe(path: Path) -> dict[str, Any]:
-    from orchestrator.engines.siesta import outputs
-    from orchestrator.formats.compressed import beginning
-    from orchestrator.formats.dumps import is_dump
-
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
     if outputs.is_run(path):
@@ -30,10 +32,6 @@ def _describe(path: Path) -> dict[str, Any]:
 
 
 def _log(path: Path) -> dict[str, Any]:
-    from orchestrator.engines.lammps.outputs import error_line
-    from orchestrator.engines.lammps.thermo import last_values, read_log
-    from orchestrator.formats.compressed import open_bytes
-
     with open_bytes(path) as file, tempfile.NamedTemporaryFile() as unpacked:
         shutil.copyfileobj(file, unpacked)
         unpacked.seek(max(0, unpacked.tell() - 4096))
@@ -44,8 +42,6 @@ def _log(path: Path) -> dict[str, Any]:
 
 
 def _trajectory(path: Path) -> dict[str, Any]:
-    from orchestrator.formats.dumps import Dump
-
     frames = iter(dump := Dump(path))
     last = first = next(frames)
     for frame in frames:
@@ -57,10 +53,6 @@ def _trajectory(path: Path) -> dict[str, Any]:
 
 
 def _structure(path: Path) -> dict[str, Any]:
-    import numpy as np
-
-    from orchestrator.formats.structures import read_structures
-
     first, *others = read_structures(path)
     described = {"kind": "structure", "formula": first.get_chemical_formula(), "atoms": len(first)}
     described |= {key: np.asarray(first.info[key]).tolist() for key in ("charge", "multiplicity") if key in first.info}

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated
 
@@ -8,6 +6,10 @@ import typer
 from orchestrator.cli.common import connect
 from orchestrator.cli.progress import Progress
 from orchestrator.cli.run import Workers
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.launch.pilot import Pilot
+lazy from orchestrator.launch.submit_link import Link
+lazy from orchestrator.store import Store
 
 
 def pilot(
@@ -19,10 +21,6 @@ def pilot(
     submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
 ) -> None:
     """Fill this machine or allocation with work, and leave when no more can come."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.launch.pilot import Pilot
-    from orchestrator.launch.submit_link import Link
-    from orchestrator.store import Store
 
     def work(store: Store, watch: Callable[[Pilot], None] = lambda _: None) -> None:
         working = Pilot(workspace, store, workers)

@@ -1,11 +1,14 @@
-from __future__ import annotations
-
 import os
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli.common import CampaignFile, Json, Overrides, print_json
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.lifecycle import campaign_file
+lazy from orchestrator.results.estimate import estimate
+lazy from orchestrator.results.status import duration
+lazy from orchestrator.store import Store, database
 
 
 def plan(
@@ -15,12 +18,6 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show the jobs, core-hours, disk and wall time that a campaign would take."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.lifecycle import campaign_file
-    from orchestrator.results.estimate import estimate
-    from orchestrator.results.status import duration
-    from orchestrator.store import Store, database
-
     workspace = Workspace.find()
     loaded = campaign_file.load(file, overrides or [], workspace)
     store = Store.open(workspace, writing=False) if database.exists(workspace) else None

@@ -1,14 +1,16 @@
 """The progress display of the commands that wait."""
 
-from __future__ import annotations
-
 import sys
 import time
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.store import Store
+lazy from rich.console import Console, Group
+lazy from rich.live import Live
+lazy from rich.progress_bar import ProgressBar
+lazy from rich.text import Text
+
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.results import status
+lazy from orchestrator.store import Store
 
 
 class Progress:
@@ -18,9 +20,6 @@ class Progress:
         self.store, self.name, self.due, self.shown = store, name, 0.0, ""
         self.workspace, self.live = workspace, None
         if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.live import Live
-
             self.live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
 
     def __enter__(self) -> Progress:
@@ -33,17 +32,11 @@ class Progress:
             self.live.stop()
 
     def __call__(self) -> None:
-        from orchestrator.results import status
-
         if (started := time.monotonic()) < self.due:
             return
         rows = [row for row in status.describe_all(self.workspace, self.store, self.name) if row["state"] == "running"]
         lines = ["; ".join([status.headline(row), *row["waiting_for"]]) for row in rows]
         if self.live:
-            from rich.console import Group
-            from rich.progress_bar import ProgressBar
-            from rich.text import Text
-
             bars = [
                 ProgressBar(row["jobs"]["total"] or None, row["jobs"]["done"] + row["jobs"]["failed"]) for row in rows
             ]

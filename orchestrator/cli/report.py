@@ -1,14 +1,11 @@
-from __future__ import annotations
-
 from orchestrator.cli.common import Name, Output, connect
+lazy from orchestrator.host.files import write_atomically
+lazy from orchestrator.results.folder import publish
+lazy from orchestrator.steps.report import page
 
 
 def report(name: Name, output: Output = None) -> None:
     """Write a campaign's report as one HTML file, and print its path."""
-    from orchestrator.host.files import write_atomically
-    from orchestrator.results.folder import publish
-    from orchestrator.steps.report import page
-
     workspace, store = connect(writing=output is None)
     campaign = store.campaigns.get(name)
     if output:

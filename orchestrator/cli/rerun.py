@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer
@@ -7,6 +5,7 @@ import typer
 from orchestrator.cli.common import Name, connect
 from orchestrator.cli.submit import go_on, script_if_submitted
 from orchestrator.errors import InputError
+lazy from orchestrator.lifecycle import control
 
 
 def rerun(
@@ -15,8 +14,6 @@ def rerun(
     gone: Annotated[bool, typer.Option("--gone", help="Each job whose deleted files the analysis needs.")] = False,
 ) -> None:
     """Run finished jobs again, and then all that follows from them."""
-    from orchestrator.lifecycle import control
-
     if not jobs and not gone:
         raise InputError("give the ids of the jobs to run again, or --gone")
     workspace, store = connect()

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import shutil
 import sys
 import tempfile
@@ -9,6 +7,10 @@ import typer
 
 from orchestrator.cli.common import Name, Output, connect
 from orchestrator.errors import InputError
+lazy from orchestrator.host.files import replacing
+lazy from orchestrator.lifecycle.definition import load
+lazy from orchestrator.results import export, status
+lazy from orchestrator.store.base import from_json
 
 
 def results(
@@ -20,10 +22,6 @@ def results(
     output: Output = None,
 ) -> None:
     """Write one row for each finished job."""
-    from orchestrator.host.files import replacing
-    from orchestrator.results import export, status
-    from orchestrator.store.base import from_json
-
     forms = [*export.WRITERS, "extxyz"]
     endings = {f".{each}": each for each in forms} | {".xyz": "extxyz"}
     form = (form or endings.get(output.suffix.lower() if output else "", "json")).lower()
@@ -43,8 +41,6 @@ def results(
 
     def write(file: IO[bytes]) -> None:
         if form == "extxyz":
-            from orchestrator.lifecycle.definition import load
-
             with (loaded := load(workspace, campaign)).at_home():
                 export.write_extxyz(workspace, store, campaign, condition, loaded.campaign, file)
         else:

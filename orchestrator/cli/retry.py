@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Annotated
 
@@ -8,6 +6,7 @@ import typer
 from orchestrator.cli.common import Name, connect
 from orchestrator.cli.submit import go_on, script_if_submitted
 from orchestrator.errors import InputError
+lazy from orchestrator.lifecycle import control
 
 
 def retry(
@@ -15,8 +14,6 @@ def retry(
     max_core_hours: Annotated[float | None, typer.Option(help="A new limit, on all that it has used so far.")] = None,
 ) -> None:
     """Queue the failed jobs again, and go on with a campaign that has stopped."""
-    from orchestrator.lifecycle import control
-
     if max_core_hours is not None and not 0 < max_core_hours < math.inf:
         raise InputError("--max-core-hours should be a number above 0")
     workspace, store = connect()

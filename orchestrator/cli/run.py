@@ -1,17 +1,14 @@
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli.add import add_campaign
 from orchestrator.cli.common import CampaignFile, Overrides, conclude
 from orchestrator.cli.progress import Progress
-
-if TYPE_CHECKING:
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.store import Store
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.launch.pilot import Pilot
+lazy from orchestrator.store import Store
 
 Workers = Annotated[int | None, typer.Option(min=1, max=4096, help="Cores to use; by default all.")]
 
@@ -23,8 +20,6 @@ def run(file: CampaignFile, workers: Workers = None, overrides: Overrides = None
 
 def work(workspace: Workspace, store: Store, name: str, workers: int | None) -> None:
     """Work on a campaign here until it ends, and say how it did."""
-    from orchestrator.launch.pilot import Pilot
-
     pilot = Pilot(workspace, store, workers, name)
     with Progress(workspace, store, name) as progress:
         pilot.run(tick=progress)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import time
 from typing import Annotated
 
@@ -7,6 +5,8 @@ import typer
 
 from orchestrator.cli.common import Json, OptionalName, connect, print_json, print_status
 from orchestrator.cli.progress import Progress
+lazy from orchestrator.launch.submit import Chain
+lazy from orchestrator.results.status import describe_all, has_work
 
 
 def status(
@@ -15,8 +15,6 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Follow until nothing is running.")] = False,
 ) -> None:
     """Show progress, failures by cause and the time left."""
-    from orchestrator.results.status import describe_all, has_work
-
     workspace, store = connect(patient=watch, writing=False)
     if watch:
         with Progress(workspace, store, name) as progress:
@@ -25,12 +23,10 @@ def status(
                 time.sleep(5 if workspace.is_submitted else 1)
                 store.follow()
     rows = describe_all(workspace, store, name)
-    if workspace.is_submitted and (running := [row for row in rows if row["state"] == "running"]):
-        from orchestrator.launch.submit import Chain
-
-        if obstacle := Chain(workspace).obstacle(running[0]["name"]):
-            for row in running:
-                row["waiting_for"].append(obstacle)
+    running = [row for row in rows if row["state"] == "running"]
+    if running and workspace.is_submitted and (obstacle := Chain(workspace).obstacle(running[0]["name"])):
+        for row in running:
+            row["waiting_for"].append(obstacle)
     if as_json:
         print_json(rows)
     elif rows:

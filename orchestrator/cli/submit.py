@@ -1,21 +1,17 @@
-from __future__ import annotations
-
 import shutil
-from typing import TYPE_CHECKING
 
 from orchestrator.cli.add import add_checked
 from orchestrator.cli.common import CampaignFile, Overrides, conclude
 from orchestrator.errors import InputError
-
-if TYPE_CHECKING:
-    from orchestrator.host.workspace import Workspace
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.launch.submit import Chain, script
+lazy from orchestrator.lifecycle import campaign_file, definition
+lazy from orchestrator.results.estimate import estimate
+lazy from orchestrator.store.server import give_back
 
 
 def leave_to_slurm(workspace: Workspace, script: str, name: str) -> None:
     """Queue allocations for a campaign that is running."""
-    from orchestrator.launch.submit import Chain
-    from orchestrator.store.server import give_back
-
     give_back()  # The first allocation may start at once.
     jobs = ", ".join(Chain(workspace).start(script))
     print(f"{name} is left to SLURM{jobs and f' (jobs {jobs})'}. You can log out; `hexworks status` follows it")
@@ -23,8 +19,6 @@ def leave_to_slurm(workspace: Workspace, script: str, name: str) -> None:
 
 def script_if_submitted(workspace: Workspace) -> str | None:
     """For a command that may give a campaign more to do. Ask first, so that a bad script changes nothing."""
-    from orchestrator.launch.submit import script
-
     return script(workspace) if workspace.is_submitted and shutil.which("sbatch") else None
 
 
@@ -37,11 +31,6 @@ def go_on(workspace: Workspace, script: str | None, name: str, news: str) -> Non
 
 def submit(file: CampaignFile, overrides: Overrides = None) -> None:
     """Add a campaign and leave it to SLURM, with no process left on this node."""
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.launch.submit import Chain, script
-    from orchestrator.lifecycle import campaign_file, definition
-    from orchestrator.results.estimate import estimate
-
     workspace = Workspace.find()
     loaded, text = campaign_file.load(file, overrides or [], workspace), script(workspace)
     planned = definition.check(loaded)

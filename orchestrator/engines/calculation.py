@@ -1,7 +1,5 @@
 """What every engine offers to the rest of the code."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import shlex
@@ -11,7 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+lazy from ase import Atoms
 
 from orchestrator.errors import InputError
 from orchestrator.host.environment import for_child
@@ -19,9 +19,6 @@ from orchestrator.host.files import stamp
 from orchestrator.host.placement import Placement, mpi_launcher
 from orchestrator.host.programs import program
 from orchestrator.host.site import EngineSettings, Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 
 @dataclass(frozen=True)

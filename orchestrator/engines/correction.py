@@ -1,21 +1,17 @@
 """custodian's handlers and validators: the parts that do not depend on the engine."""
 
-from __future__ import annotations
-
 import time
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import custodian.custodian as custodian
 
 from orchestrator.engines.supervision import EngineJob, Logged
 from orchestrator.errors import CalculationError
 
-J = TypeVar("J", bound=EngineJob[Any])
 
-
-class Handler(Logged, custodian.ErrorHandler, Generic[J]):
+class Handler[J: EngineJob[Any]](Logged, custodian.ErrorHandler):
     """Finds one named failure and corrects it. The first handler to find its failure acts alone."""
 
     cause: ClassVar[str]

@@ -1,7 +1,5 @@
 """Running an engine on a node's own disk. Whatever reaches runs/ arrives whole, by a rename, or not at all."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

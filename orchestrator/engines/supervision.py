@@ -1,7 +1,5 @@
 """How an engine runs under custodian: the parts that do not depend on the engine."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import json
@@ -14,7 +12,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import custodian.custodian as custodian
 
@@ -25,7 +23,6 @@ from orchestrator.host.files import make_durable, stamp, write_atomically
 from orchestrator.host.placement import Placement
 from orchestrator.host.process import Guarded, last_lines
 
-C = TypeVar("C", bound=ExternalCalculation)
 OUTPUT = "engine.out"
 _STATE = "corrections.json"
 _POLL_SECONDS = 0.05
@@ -66,7 +63,7 @@ class _Engine(Guarded):
         return status
 
 
-class EngineJob(Logged, custodian.Job, Generic[C]):
+class EngineJob[C: ExternalCalculation](Logged, custodian.Job):
     """Runs one calculation in its attempt's folder, from the last checkpoint of any attempt.
 
     `controls` holds the numerical choices that handlers may change. None of them is physics.

@@ -1,7 +1,5 @@
 """An engine that only waits, for trying out a cluster."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which atoms are close, in any periodic box."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 

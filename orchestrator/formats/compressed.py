@@ -1,19 +1,12 @@
 """Files that may be compressed, whatever their names."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
 import lzma
-import sys
 import zlib
+from compression import zstd
 from pathlib import Path
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 DAMAGED = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 """What reading a damaged file raises. One that is only cut off raises EOFError."""

@@ -1,7 +1,5 @@
 """LAMMPS's trajectories as people write them, read one frame at a time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

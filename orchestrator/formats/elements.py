@@ -1,7 +1,5 @@
 """An atom's element, from what files say of it. Each function raises ValueError where it would have to guess."""
 
-from __future__ import annotations
-
 import re
 
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols

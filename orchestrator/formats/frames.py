@@ -1,7 +1,5 @@
 """The frames of one trajectory file. A reader raises EOFError at a frame that is cut off, and ValueError at a fault."""
 
-from __future__ import annotations
-
 import re
 import struct
 import warnings
@@ -14,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import chemfiles
 
 from orchestrator.formats.compressed import beginning, open_bytes
 
@@ -170,8 +169,6 @@ def binary_frames(path: Path) -> Iterator[Frame]:
 
 def dcd_frames(path: Path) -> Iterator[Frame]:
     """Of `dump dcd`, which is sorted by id. It has no types, and of its box only the shape."""
-    import chemfiles
-
     with path.open("rb") as file:
         size, name, _, first, every = struct.unpack("<i4s3i", file.read(20))
     if (size, name) != (84, b"CORD"):

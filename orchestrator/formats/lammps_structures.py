@@ -1,7 +1,5 @@
 """Structures in LAMMPS's data files and dumps, which number their types and seldom name an element."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import takewhile

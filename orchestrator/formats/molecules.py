@@ -1,7 +1,5 @@
 """Chemists' files. Each reader takes a file's lines, yields its structures, and raises ValueError at a fault."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +7,8 @@ from itertools import groupby, takewhile
 
 from ase import Atoms
 from ase.units import Bohr
+lazy import ase.io
+lazy from scipy.spatial import KDTree
 
 from orchestrator.formats import elements
 from orchestrator.formats.text import number
@@ -16,8 +16,6 @@ from orchestrator.formats.text import number
 
 def through_ase(lines: Sequence[str], name: str, **options: object) -> list[Atoms]:
     """What ASE's reader of that name finds in `lines`."""
-    import ase.io
-
     return list(ase.io.read(io.StringIO("\n".join([*lines, ""])), ":", format=name, **options))
 
 
@@ -143,8 +141,6 @@ def _pdb_element(row: str) -> str:
 
 def gromacs(lines: list[str]) -> Iterator[Atoms]:
     """ASE takes an atom's name for its first letter. That suits the carbon CA, but not SI, CL or a calcium ion."""
-    from scipy.spatial import KDTree
-
     start = 0
     while any(map(str.strip, lines[start : start + 2])):
         end = start + int(lines[start + 1]) + 3

@@ -1,7 +1,5 @@
 """Structure files: those that ASE reads, and those that it does not know or would misread."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,12 +8,17 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
+lazy import ase.io
+lazy from ase.io.formats import UnknownFileTypeError, filetype
+lazy from scipy.sparse.csgraph import breadth_first_order
 
 from orchestrator.errors import InputError
 from orchestrator.formats import frames, lammps_structures, molecules
 from orchestrator.formats.compressed import beginning, plain_name
 from orchestrator.formats.text import read_lines
 from orchestrator.validation import check_file
+lazy from orchestrator.formats.bonds import close_pairs
+lazy from orchestrator.formats.fdf.atoms import read_fdf
 
 MAX_BYTES = 256 * 2**20
 MIN_VACUUM = 4.0
@@ -92,8 +95,6 @@ def named_structures(path: Path) -> list[tuple[str, Atoms]]:
 
 def _read(path: Path) -> Iterator[Atoms]:
     if path.suffix.lower() == ".fdf":
-        from orchestrator.formats.fdf.atoms import read_fdf
-
         return iter([read_fdf(path, read_structures)])
     reader = _BY_ENDING.get(plain_name(path).suffix.lower())
     if reader is None:
@@ -107,9 +108,6 @@ def _read(path: Path) -> Iterator[Atoms]:
 
 
 def _with_ase(path: Path) -> Iterator[Atoms]:
-    import ase.io
-    from ase.io.formats import filetype
-
     if (name := filetype(str(path.absolute()))) in ("postgresql", "mysql"):
         raise InputError(f"{path}: ASE would take this name for a database server; rename the file")
     state = None
@@ -120,8 +118,6 @@ def _with_ase(path: Path) -> Iterator[Atoms]:
 
 
 def _complaint(path: Path, error: Exception) -> str:
-    from ase.io.formats import UnknownFileTypeError
-
     if "POSCAR" in path.name.upper() or "CONTCAR" in path.name.upper() or path.suffix == ".vasp":
         return f"{path}: ASE cannot read it. Is the line of species missing, as in VASP 4?"
     if isinstance(error, FileNotFoundError):
@@ -138,10 +134,6 @@ def molecule(atoms: Atoms) -> Atoms:
     periods = atoms.cell[atoms.pbc & (atoms.cell.lengths() > 0)]
     if not len(periods):
         return Atoms(atoms.numbers, atoms.positions)
-    from scipy.sparse.csgraph import breadth_first_order
-
-    from orchestrator.formats.bonds import close_pairs
-
     if not np.isfinite(atoms.positions).all() or np.linalg.norm(periods, axis=1).min() < MIN_VACUUM:
         raise ValueError("it is a periodic cell, not a flake in vacuum")
     pairs = close_pairs(atoms.positions, periods, MIN_VACUUM)

@@ -1,10 +1,10 @@
 """Text files as people save them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from pathlib import Path
+
+lazy from ftfy import guess_bytes
 
 from orchestrator.errors import InputError
 from orchestrator.formats.compressed import DAMAGED, open_bytes
@@ -16,8 +16,6 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([.,])\d{3})+(?!\1)[.,]\d+")
 
 def read_lines(path: Path, max_bytes: int) -> list[str]:
     """The lines of a file in UTF-8, UTF-16 or Windows' Western code page, whatever its compression and line endings."""
-    from ftfy import guess_bytes
-
     check_file(path, max_bytes)
     with open_bytes(path) as file:
         try:

@@ -1,7 +1,5 @@
 """The environment of the programs that a worker starts."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """What the kernel allows a process, and when it ends one."""
 
-from __future__ import annotations
-
 import ctypes
 import resource
 import signal

@@ -1,7 +1,5 @@
 """Importing the user's own Python, as it is on disk now."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import importlib.util
@@ -44,7 +42,7 @@ def _installed_from_folders() -> set[str]:
 def _top_spec(name: str) -> ModuleSpec | None:
     try:
         return importlib.util.find_spec(name)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 

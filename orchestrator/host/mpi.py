@@ -1,7 +1,5 @@
 """Runs the MPI program analysis.reduce. Workers never import mpi4py: it would break their mpirun."""
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import sys
@@ -134,7 +132,7 @@ def _read(path: Path) -> Generator[Outcome, None, int]:
         while True:
             try:
                 outcome = pickle.load(file)
-            except (EOFError, pickle.UnpicklingError):
+            except EOFError, pickle.UnpicklingError:
                 return count
             yield outcome
             count += 1

@@ -1,7 +1,5 @@
 """The cores and GPUs that this process holds for the work in hand, and how a program is started on them."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Child programs that cannot outlive the worker that started them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Finding the programs that a site's settings name."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

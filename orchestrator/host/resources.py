@@ -1,7 +1,5 @@
 """What a job or step takes of the machine."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The site's settings: the `env` section of fw_config/my_fworker.yaml."""
 
-from __future__ import annotations
-
 import difflib
 import shlex
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """What we ask of SLURM."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -38,7 +36,7 @@ def _run(*command: str) -> subprocess.CompletedProcess[str] | None:
     environment = {key: value for key, value in os.environ.items() if not key.startswith(hiding)}
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=30, check=False, env=environment)
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None
 
 

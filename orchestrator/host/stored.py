@@ -1,7 +1,5 @@
 """Files that jobs' inputs refer to. Each is stored once, under the hash of its content, and never changes."""
 
-from __future__ import annotations
-
 import contextlib
 import shutil
 import uuid

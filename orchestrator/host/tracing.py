@@ -4,8 +4,6 @@ The digest of those statements tells whether an edit can change what the functio
 layout and docstrings are left out. Where it cannot be told what is used, the whole module is.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import importlib.util

@@ -1,7 +1,5 @@
 """The workspace and its folders."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from functools import cached_property

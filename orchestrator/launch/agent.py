@@ -4,8 +4,6 @@ It first says what the node has. Each Firework then goes to an idle worker proce
 how many run at once. When the input closes, for whatever reason, the workers and their engines end.
 """
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json
@@ -165,7 +163,7 @@ class Agent:
     def _collect(self, pipe: Connection) -> None:
         try:
             reply = pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.processes.pop(pipe).join()
             self.single_use.discard(pipe)
             pipe.close()

@@ -1,7 +1,5 @@
 """Which Firework a pilot starts next, and where."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence

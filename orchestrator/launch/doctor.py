@@ -1,7 +1,5 @@
 """Checks that this machine can do the work, by doing a little of each kind."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

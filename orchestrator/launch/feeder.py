@@ -1,7 +1,5 @@
 """Keeps SLURM's queue supplied with pilots until the campaigns end."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys
@@ -19,6 +17,7 @@ from orchestrator.results.estimate import gpus_asked, too_large, too_long
 from orchestrator.store import Store
 from orchestrator.store.adapter.tickets import Wanted
 from orchestrator.validation import read_yaml
+lazy from orchestrator.qadapter import SlurmAdapter
 
 MAX_FRUITLESS = 3
 
@@ -29,8 +28,6 @@ class Feeder:
     def __init__(self, workspace: Workspace, store: Store, name: str | None, allocations: int) -> None:
         program("sbatch", "Without SLURM, use `hexworks run`")
         os.environ.update(fireworks_tools.environment(workspace))  # FireWorks reads its settings when it is imported.
-        from orchestrator.qadapter import SlurmAdapter
-
         self.workspace, self.store, self.name, self.allocations = workspace, store, name, allocations
         self.adapter = SlurmAdapter.from_dict(read_yaml(workspace.config / "my_qadapter.yaml"))
         self.live: set[str] | None = None

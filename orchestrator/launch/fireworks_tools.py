@@ -1,7 +1,5 @@
 """Makes FireWorks' own lpad, rlaunch and qlaunch use a workspace."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from pathlib import Path

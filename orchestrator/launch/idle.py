@@ -1,7 +1,5 @@
 """Accounts for every core of an allocation that runs nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import sys

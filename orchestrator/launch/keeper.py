@@ -3,8 +3,6 @@
 With it, work goes on after a fault even when the only workers are stock `rlaunch` processes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os
@@ -26,6 +24,7 @@ from orchestrator.store.address import Address
 from orchestrator.store.base import DatabaseError
 from orchestrator.store.custody import Custody, Holder
 from orchestrator.store.mongod import Mongod, end
+lazy from orchestrator.lifecycle import recovery
 
 IDLE_SECONDS = 3600
 """The keeper of someone else's server leaves after this long without a running campaign."""
@@ -102,8 +101,6 @@ class Keeper:
         store, pause = None, 1.0
         while True:
             time.sleep(pause)
-            from orchestrator.lifecycle import recovery  # Only now, so that mongod need not wait for it.
-
             try:
                 workspace = Workspace(self.root)  # Afresh, so that edits to the settings count.
                 pause = workspace.site.lost_after_seconds / recovery.SWEEPS_PER_TIMEOUT

@@ -1,7 +1,5 @@
 """A pilot's nodes, and the pipes to the agent on each."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -4,8 +4,6 @@ Work that does not fit may have nodes held for it. Other work still starts there
 takes only what will be left over, or it is known to be short beside the jobs that are being waited for.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

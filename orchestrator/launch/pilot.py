@@ -3,8 +3,6 @@
 It starts the Fireworks that its dispatcher chooses, through one agent on each node.
 """
 
-from __future__ import annotations
-
 import math
 import signal
 import sys

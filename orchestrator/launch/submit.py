@@ -4,8 +4,6 @@ Its jobs share a name and depend on `singleton`, so SLURM runs them one at a tim
 does anything else, so the chain needs no process outside SLURM and survives the sudden end of any allocation.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -22,6 +20,7 @@ from orchestrator.results import status
 from orchestrator.store import Store
 from orchestrator.store.server import Server
 from orchestrator.validation import read_yaml
+lazy from orchestrator.qadapter import SlurmAdapter
 
 AHEAD = 2
 """Jobs kept waiting, if the site allows. The second is for a successor that is killed before it queues its own."""
@@ -39,8 +38,6 @@ def script(workspace: Workspace) -> str:
     program("sbatch", "Without SLURM, use `hexworks run`")
     notices.check(workspace)
     os.environ[WORKSPACE_VARIABLE] = str(workspace.root)
-    from orchestrator.qadapter import SlurmAdapter
-
     settings = read_yaml(path := workspace.config / "my_qadapter.yaml")
     launch = str(settings.get("rocket_launch")).strip()
     if not launch.startswith("hexworks pilot"):

@@ -1,7 +1,5 @@
 """One allocation of the chain: it queues its successors, takes the database, and ends the chain when the work does."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import sys

@@ -1,7 +1,5 @@
 """`max_core_hours`: a campaign pauses once its jobs have used that much and more are to come."""
 
-from __future__ import annotations
-
 import time
 
 from orchestrator.lifecycle import transitions

@@ -4,17 +4,15 @@ A Firework costs some milliseconds, so short jobs share one. With `bundle` left 
 estimates, and the worker that has a Firework corrects that by the times that it measures.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import batched
 from typing import Any
 
 from orchestrator.campaign import MAX_BUNDLE
 from orchestrator.host.files import canonical
 from orchestrator.host.site import Site
 from orchestrator.store import Store
-from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument, JobDocument
 
 AIM_SECONDS = 0.5
@@ -35,7 +33,7 @@ def batch_size(campaign: CampaignDocument) -> int:
 def enqueue(store: Store, campaign: CampaignDocument, jobs: Iterable[JobDocument], priority: int = 0) -> None:
     """Add Simulate Fireworks for the jobs. Those of one Firework have the same needs."""
     size = campaign["parameters"]["bundle"]
-    for batch in batches(jobs, batch_size(campaign)):
+    for batch in batched(jobs, batch_size(campaign)):
         alike: dict[tuple[str, str], list[JobDocument]] = defaultdict(list)
         for job in batch:
             alike[job["engine"], canonical(asked) if (asked := job.get("resources")) else ""].append(job)
@@ -82,5 +80,5 @@ def _spec(jobs: Sequence[JobDocument]) -> dict[str, Any]:
 
 
 def _add(store: Store, name: str, specs: Sequence[Mapping[str, Any]], priority: int) -> None:
-    for batch in batches(specs, 2000):
+    for batch in batched(specs, 2000):
         store.queue.add(name, "Simulate", dict(zip(store.queue.new_ids(len(batch)), batch, strict=True)), priority)

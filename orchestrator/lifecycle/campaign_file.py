@@ -1,7 +1,5 @@
 """Campaign files: a FireWorks file whose one Firework holds the parameters."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -3,8 +3,6 @@
 A `kind` is the name of an entry point, or a Python file as FILE.py or FILE.py:CLASS.
 """
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import traceback
@@ -13,7 +11,7 @@ from contextlib import AbstractContextManager, chdir
 from functools import cache, cached_property
 from importlib.metadata import entry_points, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -24,9 +22,7 @@ from orchestrator.host.files import canonical, content_hash, digest, file_hash
 from orchestrator.host.tracing import Trace
 from orchestrator.host.workspace import Workspace
 from orchestrator.validation import FunctionName, validate
-
-if TYPE_CHECKING:
-    from orchestrator.store.documents import Code
+lazy from orchestrator.store.documents import Code
 
 ENTRY_POINTS = "hexworks.campaigns"
 _DECIDE_THE_JOBS = ("jobs", "calculation", "then", "next_jobs", "parameter_type")

@@ -1,7 +1,5 @@
 """What a user does to a campaign: add it, retry it, run jobs again, cancel it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError

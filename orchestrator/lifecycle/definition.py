@@ -1,7 +1,5 @@
 """What defines a campaign, and whether the stored one is still that."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice

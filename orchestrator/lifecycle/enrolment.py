@@ -1,7 +1,5 @@
 """Giving a campaign's Jobs their ids, and storing them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

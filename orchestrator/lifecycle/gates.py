@@ -4,8 +4,6 @@ A gated step is not in the launchpad until its gate opens, so no worker can star
 may call `advance` at any time: it looks only at the present state, and opens a step once.
 """
 
-from __future__ import annotations
-
 import time
 
 from orchestrator.lifecycle import budget, notices, transitions

@@ -1,7 +1,5 @@
 """A job's id: a hash of all that decides its result."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from functools import cache

@@ -1,8 +1,7 @@
 """Adding runs that were made elsewhere to a campaign."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from orchestrator.lifecycle.code import Loaded
 from orchestrator.lifecycle.enrolment import new_job
 from orchestrator.lifecycle.identity import job_id
 from orchestrator.store import Store
-from orchestrator.store.base import batches, now
+from orchestrator.store.base import now
 from orchestrator.store.derived import Choice, Entry
 from orchestrator.store.documents import JobDocument, Made, Provenance, Use
 from orchestrator.store.settings import differences
@@ -74,7 +73,7 @@ def ingest(workspace: Workspace, store: Store, name: str, paths: Sequence[Path],
     documents = [_document(loaded, path, run) for path, (_, run) in zip(paths, runs, strict=True)]
     transitions.create(store, name, definition.of(loaded), only_ingests=True)
     before = store.jobs.count(name, "done")
-    for batch in batches(documents, 500):
+    for batch in batched(documents, 500):
         known = store.features.of([job["_id"] for job, _ in batch])
         store.features.save(name, [Choice(job, known[job["_id"]], [features]) for job, features in batch])
         store.members.add(name, [job for job, _ in batch], [])

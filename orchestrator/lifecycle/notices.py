@@ -1,7 +1,5 @@
 """The site's `on_campaign_end` command, by which a user hears that a campaign has stopped."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -4,8 +4,6 @@ Very short jobs are claimed in a group, under one attempt, and share one write t
 outcome is in a file, where recovery finds it if the worker is killed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -5,8 +5,6 @@ stay the same for `lost_after_seconds` over an unbroken series of sweeps. Sweeps
 so an outage, in which every heartbeat stops, can never make a healthy job look lost.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections import defaultdict
 from datetime import datetime

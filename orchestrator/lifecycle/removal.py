@@ -1,13 +1,12 @@
 """Giving up a campaign, or its bulk files. What another campaign uses stays."""
 
-from __future__ import annotations
-
 import contextlib
 import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -17,7 +16,6 @@ from orchestrator.host.workspace import Workspace
 from orchestrator.lifecycle import control
 from orchestrator.results.folder import exported, file_names
 from orchestrator.store import Store
-from orchestrator.store.base import batches
 from orchestrator.store.documents import JobDocument
 
 
@@ -37,7 +35,7 @@ def _bulk_paths(workspace: Workspace, jobs: Iterable[JobDocument]) -> list[Path]
 
 
 def _delete_bulk(workspace: Workspace, store: Store, jobs: Sequence[JobDocument]) -> None:
-    for batch in batches(jobs, 1000):
+    for batch in batched(jobs, 1000):
         for path in _bulk_paths(workspace, batch):
             path.unlink(missing_ok=True)
         store.storage.bulk_deleted(batch)
@@ -124,7 +122,7 @@ class Deletion:
         _refuse_if_unplanned(store, but=name)
         control.cancel(store, name)
         stored = self._stored()
-        for batch in batches([job["_id"] for job in store.storage.sole_jobs(name)], 1000):
+        for batch in batched([job["_id"] for job in store.storage.sole_jobs(name)], 1000):
             _remove_all(map(self.workspace.job_folder, store.storage.delete(name, batch)))
         _remove_all(stored)
         for path in self._results():

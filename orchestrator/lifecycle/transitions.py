@@ -4,8 +4,6 @@ Each takes the document on which its caller decided, and does nothing if that is
 returns None. A step's changes count only for as long as its attempt is the campaign's open step.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from typing import Any

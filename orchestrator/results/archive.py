@@ -4,14 +4,12 @@ An archive is gzipped lines of MongoDB's extended JSON: a header, then one use o
 id covers its engine version and potential, so only exactly the same calculation is ever reused.
 """
 
-from __future__ import annotations
-
 import gzip
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,7 @@ from orchestrator.errors import InputError
 from orchestrator.host.files import replacing, stamp
 from orchestrator.host.stored import references
 from orchestrator.store import Store
-from orchestrator.store.base import batches, from_json, now, to_json
+from orchestrator.store.base import from_json, now, to_json
 from orchestrator.store.derived import Entry
 from orchestrator.store.documents import CampaignDocument, JobDocument, Made, Provenance
 from orchestrator.validation import check_file
@@ -68,7 +66,7 @@ def _without_folders(value: Any) -> Any:
 
 
 def _finished(store: Store, campaign: CampaignDocument) -> Iterator[Record]:
-    for batch in batches(store.results.analysed(campaign), 500):
+    for batch in batched(store.results.analysed(campaign), 500):
         ids = [job_id for job_id, _, _ in batch]
         jobs, features, sequels = (
             {job["_id"]: job for job in store.jobs.find(ids)},

@@ -1,7 +1,5 @@
 """What a campaign would cost, before it runs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from itertools import chain

@@ -1,23 +1,23 @@
 """Result rows as JSON, CSV, Parquet or extxyz, streamed."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, TYPE_CHECKING, Any
+from itertools import batched
+from typing import IO, Any
+
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
+lazy from ase.io.extxyz import write_xyz
 
 from orchestrator.errors import InputError
 from orchestrator.host.stored import StoredFiles, named
 from orchestrator.host.workspace import Workspace
 from orchestrator.store import Store
-from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument
 from orchestrator.store.values import SCALARS, decode
-
-if TYPE_CHECKING:
-    from orchestrator.campaign import Campaign
+lazy from orchestrator.campaign import Campaign
 
 Row = dict[str, Any]
 Rows = Callable[[], Iterator[Row]]
@@ -80,9 +80,6 @@ def _csv(rows: Rows, file: IO[bytes]) -> None:
 
 
 def _parquet(rows: Rows, file: IO[bytes]) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     options: list[tuple[set[type], Any]] = [({int}, pa.int64()), ({int, float}, pa.float64()), ({bool}, pa.bool_())]
     schema = pa.schema(
         (
@@ -93,7 +90,7 @@ def _parquet(rows: Rows, file: IO[bytes]) -> None:
     )
     texts = {field.name for field in schema if field.type == pa.string()}
     with pq.ParquetWriter(file, schema) as writer:
-        for batch in batches(map(_flat, rows()), 10_000):
+        for batch in batched(map(_flat, rows()), 10_000):
             cells = [{k: str(v) if k in texts and v is not None else v for k, v in row.items()} for row in batch]
             writer.write_table(pa.Table.from_pylist(cells, schema))
 
@@ -110,8 +107,6 @@ def write_extxyz(
     file: IO[bytes],
 ) -> None:
     """Each job's structure, with the scalars of its row. This alone of the formats needs the campaign's code."""
-    from ase.io.extxyz import write_xyz
-
     files = StoredFiles(workspace)
     for row in store.results.rows(campaign, query, parts=True):
         inputs, result = row["_parts"]

@@ -4,8 +4,6 @@ Files are made in a staging folder and renamed into place. A writer that has see
 takes away the staging folders that were there before it looked, so a late writer has nothing to rename.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import shutil
@@ -78,7 +76,7 @@ def publish(
                 outdated = exported(folder) - (set() if export else exported(folder, campaign["models"]))
                 _replace(folder, staging, others, file_names(store.models.names(name)) | outdated)
             return
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             if staging.exists():
                 raise
         finally:

@@ -1,7 +1,5 @@
 """Cards, scores and parameters as HTML that a person can read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,14 +1,13 @@
 """A campaign as one self-contained HTML page."""
 
-from __future__ import annotations
-
 import base64
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
+lazy from matplotlib.figure import Figure
 
 from orchestrator.campaign import Campaign
 from orchestrator.dataset import Dataset
@@ -18,9 +17,6 @@ from orchestrator.results import readable, status
 from orchestrator.store import Store
 from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_POINTS = 1000
 _PROVENANCE = {

@@ -1,7 +1,5 @@
 """How a campaign stands."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,10 +1,9 @@
 """A campaign's `features` and `then` of finished jobs: from the database if they are there, and otherwise made."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import batched
 from typing import Any
 
 from orchestrator.campaign import Run
@@ -17,7 +16,6 @@ from orchestrator.lifecycle.definition import Listed
 from orchestrator.steps.rank import Answer, ask
 from orchestrator.steps.step import check_unedited
 from orchestrator.steps.worker import Worker
-from orchestrator.store.base import batches
 from orchestrator.store.derived import Choice, Entry
 from orchestrator.store.documents import Analysis, CampaignDocument, Failure, JobDocument, Made, Mark, Use
 from orchestrator.store.values import decode, storable
@@ -102,7 +100,7 @@ class Analyser:
     def find(self, jobs: Sequence[JobDocument], on_ranks: bool) -> Iterator[list[Finding]]:
         """Batches of findings, whose entries have been stored. The caller records them on the jobs."""
         asked: list[tuple[Finding, int]] = []
-        for batch in batches(jobs, BATCH):
+        for batch in batched(jobs, BATCH):
             known = self._table.of([job["_id"] for job in batch], values=False)
             findings = [self._look_up(job, known[job["_id"]], asked) for job in batch]
             if ready := [finding for finding in findings if not finding.unanswered]:
@@ -113,7 +111,7 @@ class Analyser:
             answers = mpi.run(worker.workspace, worker.hosts or [worker.document["host"]], function, runs, self._loaded)
         else:
             answers = ((index, function(run), None) for index, run in enumerate(runs))
-        for outcomes in batches(answers, BATCH):
+        for outcomes in batched(answers, BATCH):
             check_unedited(self._loaded)
             answered = [self._take(*asked[index], answer, error) for index, answer, error in outcomes]
             if ready := list({id(each): each for each in answered if not each.unanswered}.values()):

@@ -1,7 +1,5 @@
 """One attempt at one job: check that it is what its id says, run it, and record the outcome."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Adding the jobs that follow from finished ones."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Sequence
 
@@ -67,7 +65,7 @@ def _children(finding: Finding, name: str) -> list[Use]:
 def _enrol(enrolment: Enrolment, finding: Finding, name: str) -> list[JobDocument]:
     try:
         return enrolment.add(_children(finding, name))
-    except (InterruptionError, DatabaseError):
+    except InterruptionError, DatabaseError:
         raise
     except Exception as error:
         said = str(error) if isinstance(error, InputError) else traceback.format_exc(limit=-2)

@@ -1,7 +1,5 @@
 """A Simulate Firework's jobs in its worker's hands: claimed, recorded, added to and handed on as their times ask."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import time

@@ -1,8 +1,7 @@
 """The Plan step: store a round's jobs, and queue what has yet to run. It is safe to repeat after a crash."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
+from itertools import batched
 
 from orchestrator.campaign import Job
 from orchestrator.dataset import Dataset
@@ -17,7 +16,6 @@ from orchestrator.steps.step import changed_jobs
 from orchestrator.steps.worker import Worker
 from orchestrator.store import Store
 from orchestrator.store.adapter.tickets import HELD
-from orchestrator.store.base import batches
 from orchestrator.store.documents import CampaignDocument, Use
 
 
@@ -44,7 +42,7 @@ def plan(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
     store.queue.withdraw(name, before=campaign["step"]["fw_id"] if campaign["step"] else 0)
     held = store.queue.of_jobs(name, *HELD)
     waiting = (job for job in store.jobs.waiting(name) if job["_id"] not in held)
-    for batch in batches(waiting, bundles.batch_size(campaign)):
+    for batch in batched(waiting, bundles.batch_size(campaign)):
         _check_still_wanted(store, campaign)
         bundles.enqueue(store, campaign, batch)
     transitions.finish_plan(store, campaign)
@@ -64,7 +62,7 @@ def _add_round(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> bo
 def _add(worker: Worker, campaign: CampaignDocument, loaded: Loaded, jobs: Iterable[Job]) -> str:
     store, files = worker.store, StoredFiles(worker.workspace)
     enrolment, listed = Enrolment(store, campaign, loaded, files), definition.Listed(jobs, files)
-    for batch in batches(enumerate(listed), BATCH):
+    for batch in batched(enumerate(listed), BATCH):
         _check_still_wanted(store, campaign)
         uses = [Use(role=job.role, round=campaign["round"], order=f"{n:07d}", inputs=job.inputs) for n, job in batch]
         enrolment.add(uses)

@@ -1,7 +1,5 @@
 """What an MPI rank does with one finished job. It imports neither MongoDB's driver nor FireWorks."""
 
-from __future__ import annotations
-
 import traceback
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """The Reduce step: turn a shard of finished jobs into features, on MPI ranks."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 

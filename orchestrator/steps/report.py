@@ -1,7 +1,5 @@
 """The Report step: write the models and the report, and end the campaign."""
 
-from __future__ import annotations
-
 import contextlib
 from functools import partial
 from typing import Any
@@ -17,6 +15,7 @@ from orchestrator.results.folder import exported, file_names, publish
 from orchestrator.steps.worker import Worker
 from orchestrator.store import Store
 from orchestrator.store.documents import CampaignDocument
+lazy from orchestrator.results.report import render
 
 
 def report(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
@@ -28,8 +27,6 @@ def report(worker: Worker, campaign: CampaignDocument, loaded: Loaded) -> None:
 
 
 def _publish_all(workspace: Workspace, store: Store, campaign: CampaignDocument, own: Campaign[Any] | None) -> None:
-    from orchestrator.results.report import render
-
     export = None
     if own and own.defines("export"):
         models = [Model.from_document(each) for each in store.models.current(campaign)]
@@ -47,8 +44,6 @@ def _code_that_ran(workspace: Workspace, campaign: CampaignDocument) -> Campaign
 
 def page(workspace: Workspace, store: Store, campaign: CampaignDocument) -> bytes:
     """The report as the campaign stands. Code that cannot be imported, or that is not what ran, draws nothing."""
-    from orchestrator.results.report import render
-
     drawing = _code_that_ran(workspace, campaign)
     with code.at_home(campaign["kind"], workspace.root):
         return render(workspace, store, campaign, drawing)

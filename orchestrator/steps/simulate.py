@@ -1,7 +1,5 @@
 """The Simulate step: run a Firework's bundle of jobs."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Mapping

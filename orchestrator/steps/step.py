@@ -1,7 +1,5 @@
 """What the Plan, Reduce, Train and Report steps share: their attempt, their code, and their three kinds of failure."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
 

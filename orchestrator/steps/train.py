@@ -1,9 +1,8 @@
 """The Train step: apply the failure policy, train, and store the models."""
 
-from __future__ import annotations
-
 import json
 import re
+from itertools import batched
 from typing import Any
 
 from orchestrator import FORMAT
@@ -15,7 +14,7 @@ from orchestrator.lifecycle.code import Loaded
 from orchestrator.models import Model
 from orchestrator.steps.worker import Worker
 from orchestrator.store import Store
-from orchestrator.store.base import batches, now
+from orchestrator.store.base import now
 from orchestrator.store.documents import CampaignDocument, ModelDocument
 
 MAX_MODEL_BYTES = 15 * 2**20
@@ -63,7 +62,7 @@ def _is_ready(store: Store, campaign: CampaignDocument, data: Dataset) -> bool:
     name = campaign["_id"]
     if campaign["revision"] > 1:
         store.members.drop(name, campaign["revision"])
-    for batch in batches(store.results.analysed(campaign, (), data.all_settings), 5000):
+    for batch in batched(store.results.analysed(campaign, (), data.all_settings), 5000):
         stored = store.features.keys([job_id for job_id, _, _ in batch])
         if lacking := [job_id for job_id, _, key in batch if (job_id, key) not in stored]:
             store.members.remark(name, [], ["features"], lacking)

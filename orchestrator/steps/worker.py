@@ -1,7 +1,5 @@
 """The process that runs Fireworks: its workspace, its database and its heartbeat."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import math

@@ -1,7 +1,5 @@
 """launchpad.yaml: which MongoDB to use."""
 
-from __future__ import annotations
-
 import difflib
 import logging
 import os
@@ -141,7 +139,7 @@ def _split_uri(uri: str) -> tuple[str | None, dict[str, Any]]:
             # Given mongodb+srv, the parser would look the name up. Options before an @ may be part of a password.
             with warnings.catch_warnings(action="ignore"):
                 parsed = parse_uri(f"{scheme.removesuffix('+srv')}://{text}", validate="@" in query)
-        except (PyMongoError, ValueError):  # Their messages may quote the password.
+        except PyMongoError, ValueError:  # Their messages may quote the password.
             continue
         if "@" in address.partition("/")[2]:
             continue

@@ -1,16 +1,14 @@
 """What the collections' wrappers share."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from itertools import batched
+from typing import Any, Concatenate
 
 import bson
 from bson import json_util
@@ -20,9 +18,6 @@ from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError, ConnectionFailure, OperationFailure, PyMongoError
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T", bound="Table")
 DatabaseError = PyMongoError
 # Interrupted, ShutdownInProgress, CursorNotFound, InterruptedAtShutdown, OutOfDiskSpace
 _PASSING = {11601, 91, 43, 11600, 14031}
@@ -47,7 +42,7 @@ class Patience:
     seconds: float
     revive: Callable[[], None] = lambda: None
 
-    def run(self, operation: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def run[**P, R](self, operation: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Try again while the server is away. The operation must be harmless to repeat."""
         started = time.monotonic()
         while True:
@@ -83,7 +78,7 @@ class Table:
         return self.db.jobs.aggregate(pipeline, allowDiskUse=False)
 
 
-def patient(method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], R]:
+def patient[T: Table, **P, R](method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], R]:
     """Have a method of a Table run under its Patience."""
 
     @functools.wraps(method)
@@ -129,20 +124,13 @@ def by_id(values: Mapping[str, Any]) -> dict[str, Any]:
     return {"$arrayElemAt": [{"$literal": list(values.values())}, place]}
 
 
-def in_parts(values: Mapping[str, R]) -> Iterator[Mapping[str, R]]:
+def in_parts[R](values: Mapping[str, R]) -> Iterator[Mapping[str, R]]:
     """Parts that are each small enough for `by_id`."""
     if len(values) > 1 and len(to_bson(values)) > _WRITE_BYTES:
-        for half in batches(values.items(), (len(values) + 1) // 2):
+        for half in batched(values.items(), (len(values) + 1) // 2):
             yield from in_parts(dict(half))
     elif values:
         yield values
-
-
-def batches(items: Iterable[R], size: int) -> Iterator[list[R]]:
-    """Consecutive lists of up to `size` items."""
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 def to_bson(document: Mapping[str, Any]) -> bytes:

@@ -1,7 +1,5 @@
 """The `campaigns` collection."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The workspace's own certificate authority, and the certificate that it gives the embedded server."""
 
-from __future__ import annotations
-
 import ipaddress
 from datetime import UTC, datetime
 from pathlib import Path

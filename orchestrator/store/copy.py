@@ -1,7 +1,5 @@
 """A server for a reader that may not start the real one. It runs on a private copy of the data, for one process."""
 
-from __future__ import annotations
-
 import contextlib
 import shutil
 import subprocess

@@ -5,8 +5,6 @@ system lets one succeed. Nobody may try until the last turn is known to be over.
 such knowledge: clocks disagree, file systems stall, and some keep each node's locks to that node.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

@@ -1,7 +1,5 @@
 """Connecting, and setting up a new database."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

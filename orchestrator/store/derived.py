@@ -1,7 +1,5 @@
 """`features` and `sequels`: what campaigns' `features` and `then` gave, with the code and inputs that made it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The documents in MongoDB. docs/database.md describes them for users."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Any, Literal, NotRequired, TypedDict
 

@@ -1,7 +1,5 @@
 """The `jobs` collection: what is to run, what is running, and each outcome."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -1,16 +1,15 @@
 """Which campaigns use each job, and how far each has analysed it. These are fields of `jobs`."""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from itertools import batched
 from typing import Any, get_args
 
 from pymongo import InsertOne, UpdateOne
 
-from orchestrator.store.base import Table, batches, by_id, in_parts, literal, now, patient, token, write_all
+from orchestrator.store.base import Table, by_id, in_parts, literal, now, patient, token, write_all
 from orchestrator.store.documents import JobDocument, Mark, Membership, Use
 
 _OUTCOME = ("state", "attempt", "result", "corrections", "core_seconds", "cpu_seconds", "provenance", "finished_at")
@@ -213,7 +212,7 @@ class Members(Table):
     @patient
     def rerun(self, jobs: Sequence[JobDocument], lost: bool = False) -> None:
         """Make finished jobs wait again, with every campaign's analysis due. `lost` counts against the machine."""
-        for batch in batches(jobs, 5000):
+        for batch in batched(jobs, 5000):
             writes = []
             for job in batch:
                 marks = [mark for mark in job["marks"] if mark.endswith(":repeated")]

@@ -1,7 +1,5 @@
 """The `models` collection."""
 
-from __future__ import annotations
-
 from orchestrator.store.base import Table, patient
 from orchestrator.store.documents import CampaignDocument, ModelDocument
 

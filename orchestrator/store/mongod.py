@@ -1,7 +1,5 @@
 """The embedded mongod: where it is, whether it answers, and how its keeper starts and ends it."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json
@@ -27,6 +25,7 @@ from orchestrator.host.lifetime import die_with_parent
 from orchestrator.host.programs import program
 from orchestrator.store.address import LOOPBACK, Address
 from orchestrator.store.workers import live_process, machine, process_start
+lazy from orchestrator.store.certificates import issue
 
 USER = "hexworks"
 START_SECONDS = 120
@@ -160,8 +159,6 @@ class Mongod:
         interface, host, port = self._free_port(address, is_lent)
         options = ["--bind_ip", interface, "--port", str(port)]
         if tls := host not in (LOOPBACK, "localhost") or (is_lent and slurm.Run.current() is not None):
-            from orchestrator.store.certificates import issue
-
             options += ["--tlsMode", "requireTLS", "--tlsCertificateKeyFile", str(issue(self.authority, host))]
             options += ["--tlsCAFile", str(self.authority), "--tlsAllowConnectionsWithoutCertificates"]
         if not self.password.exists():

@@ -1,7 +1,5 @@
 """A database belongs to one workspace, because its jobs' folders are there."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

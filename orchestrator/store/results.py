@@ -1,7 +1,5 @@
 """Reading a campaign's finished jobs."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

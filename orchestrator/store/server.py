@@ -4,8 +4,6 @@ A keeper stays until `hexworks db stop`. In a workspace that has been submitted 
 with the command that started it.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import subprocess

@@ -3,8 +3,6 @@
 A setting that is a mapping, such as the pseudopotential of each element, need only agree in the keys that both have.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,10 +1,9 @@
 """Which jobs, and so which files, can be given up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from itertools import batched
 
-from orchestrator.store.base import Table, batches, patient
+from orchestrator.store.base import Table, patient
 from orchestrator.store.documents import JobDocument
 
 
@@ -30,7 +29,7 @@ class Storage(Table):
     def inputs(self, name: str, own: bool) -> Iterator[object]:
         """The inputs of all uses of those jobs, or of all other jobs, and those that `then` has given for them."""
         query = self._sole(name) if own else {"$nor": [self._sole(name)]}
-        for batch in batches(self.db.jobs.find(query, ["inputs", "member"], batch_size=5000), 5000):
+        for batch in batched(self.db.jobs.find(query, ["inputs", "member"], batch_size=5000), 5000):
             yield from batch
             yield from self.db.sequels.find({"job_id": {"$in": [job["_id"] for job in batch]}})
 

@@ -1,13 +1,12 @@
 """Results and features as MongoDB holds them. What is stored comes back the same, or is refused."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import bson
+lazy import numpy as np
 
 MAX_BYTES = 15 * 2**20
 MAX_DEPTH = 50
@@ -63,8 +62,6 @@ def decode(value: Any) -> Any:
     if type(value) is not dict:
         return value
     if value.keys() == _ARRAY_KEYS:
-        import numpy as np
-
         return np.frombuffer(bytearray(value["data"]), value["dtype"]).reshape(value["shape"])[()]
     if value.keys() == {_PAIRS}:
         return {tuple(key) if type(key) is list else key: decode(each) for key, each in value[_PAIRS]}

@@ -1,7 +1,5 @@
 """The `workers` collection, and the note that recovery keeps between its sweeps."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Sequence

@@ -11,7 +11,8 @@ from tests.support import Lab
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_any_number_of_ranks_gives_the_same_answer_and_one_bad_item_hangs_nothing(tmp_path, ranks):
     found = mpi.run(Workspace(Lab(tmp_path).root), ["here"] * ranks, math.sqrt, [4, 9, -1, 16])
-    assert sorted(found) == [(0, 2, None), (1, 3, None), (2, None, "ValueError: math domain error"), (3, 4, None)]
+    error = "ValueError: expected a nonnegative input, got -1.0"
+    assert sorted(found) == [(0, 2, None), (1, 3, None), (2, None, error), (3, 4, None)]
 
 
 def test_a_launcher_that_starts_too_few_ranks_is_caught(tmp_path):

@@ -4,6 +4,7 @@ import json
 import lzma
 import subprocess
 import tracemalloc
+from compression import zstd
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from scipy.spatial.transform import Rotation
 
 from orchestrator.engines.lammps import AIREBO
 from orchestrator.errors import InputError
-from orchestrator.formats.compressed import zstd
 from orchestrator.formats.dumps import Dump
 from tests.dumps import dump_text
 from tests.support import BIN, hexworks

@@ -1,7 +1,5 @@
 """Active learning: which flakes the next round computes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

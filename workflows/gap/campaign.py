@@ -1,25 +1,22 @@
 """The gap study: SIESTA on graphene/hBN flakes, the paper's networks, and a tight-binding model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ase import Atoms
+lazy from matplotlib.figure import Figure
 
 from orchestrator.campaign import Campaign, Ingested, Job, Run
 from orchestrator.engines.siesta import Siesta
 from workflows.gap import SHIPPED, dft, selection
 from workflows.gap.parameters import Dft, GapParameters
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
+lazy from workflows.gap import active, figures, own_files, training
+lazy from workflows.gap.own_files import own_flakes
 
 
 class GapCampaign(Campaign[GapParameters]):
@@ -41,8 +38,6 @@ class GapCampaign(Campaign[GapParameters]):
     def jobs(self) -> list[Job]:
         """All at once, so that a bad file or an impossible count shows before anything runs."""
         if self.parameters.structures:
-            from workflows.gap.own_files import own_flakes
-
             return [self.job(*each) for each in own_flakes(self.parameters.structures, self.parameters.dft.spin)]
         return [self.job(flake, name) for name, flakes in self._drawn[0].items() for flake in flakes]
 
@@ -58,8 +53,6 @@ class GapCampaign(Campaign[GapParameters]):
 
     def train(self, data: Dataset) -> list[Model]:
         """Our model, and the paper's networks if they are asked for."""
-        from workflows.gap import training
-
         return training.train(self.parameters, data)
 
     @cached_property
@@ -74,8 +67,6 @@ class GapCampaign(Campaign[GapParameters]):
         """See active.choose."""
         if data.round >= self.parameters.active.rounds or not models:
             return ()
-        from workflows.gap import active
-
         return active.choose(self.parameters.active, self.candidates, data, models[0])
 
     def later_jobs(self) -> Iterator[Job]:
@@ -91,14 +82,10 @@ class GapCampaign(Campaign[GapParameters]):
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
         """The paper's five figures, with our model beside them."""
-        from workflows.gap import figures
-
         return figures.all_figures(data, models)
 
     def tables(self, data: Dataset, models: list[Model]) -> list[tuple[str, list[dict[str, object]]]]:
         """The scores."""
-        from workflows.gap import figures
-
         return [("Scores", figures.scores(models))]
 
     def methods(self) -> str:
@@ -123,8 +110,6 @@ class GapCampaign(Campaign[GapParameters]):
     @staticmethod
     def ingest(path: Path, timestep_fs: float) -> Ingested | None:
         """See own_files.ingest."""
-        from workflows.gap import own_files
-
         return own_files.ingest(path)
 
     def structure(self, inputs: dict[str, Any], result: dict[str, Any]) -> Atoms | None:

@@ -1,27 +1,32 @@
 """`hexworks predict gap` and `hexworks design`."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy import tempfile
+lazy import zlib
 
 import typer
+lazy from ase import Atoms
 
 from orchestrator.cli.common import Json, ModelChoice, Refusals, choose_model, print_json
 from orchestrator.errors import CalculationError, InputError, InterruptionError, WorkError
 from workflows.gap import SHIPPED
-
-if TYPE_CHECKING:
-    from ase import Atoms
-
-    from analysis.gap.predictor import GapPredictor
+lazy from analysis.gap.predictor import GapPredictor
+lazy from analysis.gap.tight_binding import Solution
+lazy from orchestrator.engines.calculation import Attempt
+lazy from orchestrator.host.site import Site
+lazy from orchestrator.host.workspace import Workspace
+lazy from workflows.gap import dft
+lazy from workflows.gap.flakes import Lattice
+lazy from workflows.gap.own_files import check_closed_shell, checked
+lazy from workflows.gap.parameters import Dft, odd_rows
+lazy from workflows.gap.search import closest
+lazy from workflows.gap.selection import terms_of
 
 
 def predictor(model: str | None = None) -> GapPredictor:
     """The shipped model, or that of a campaign or file."""
-    from analysis.gap.predictor import GapPredictor
-
     return GapPredictor.from_arrays(choose_model(model, SHIPPED / "tight-binding.npz").arrays)
 
 
@@ -31,8 +36,6 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the gaps of graphene/hBN flakes. What is refused is reported, and the rest is answered."""
-    from workflows.gap.own_files import check_closed_shell, checked
-
     chosen, refusals, flakes, rows = predictor(model), Refusals(), [], []
     for path, index, source, atoms in refusals.structures(files):
         with refusals.reported():
@@ -49,14 +52,6 @@ def predict(
 
 
 def _siesta_gap(atoms: Atoms) -> float:
-    import tempfile
-
-    from orchestrator.engines.calculation import Attempt
-    from orchestrator.host.site import Site
-    from orchestrator.host.workspace import Workspace
-    from workflows.gap import dft
-    from workflows.gap.parameters import Dft
-
     site = workspace.site if (workspace := Workspace.nearest()) else Site.model_validate({})
     calculation = dft.calculation(atoms, Dft.model_validate({}).model_dump())
     with tempfile.TemporaryDirectory() as folder:
@@ -78,14 +73,6 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Search the rectangular domains of a flake for a gap, and write the closest as extxyz files."""
-    import zlib
-
-    from analysis.gap.tight_binding import Solution
-    from workflows.gap.flakes import Lattice
-    from workflows.gap.parameters import odd_rows
-    from workflows.gap.search import closest
-    from workflows.gap.selection import terms_of
-
     if math.isnan(gap):
         raise InputError("--gap should be a number")
     chosen, shape = predictor(model), Lattice(odd_rows(rows), columns)

@@ -1,24 +1,20 @@
 """The SIESTA calculation of a flake, with a first density that is already close to the last."""
 
-from __future__ import annotations
-
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from ase import Atoms
 
 from analysis.gap.skeleton import CARBON, skeleton
 from orchestrator.engines.siesta import Siesta, Start, boxed
 from orchestrator.engines.siesta.structure import mesh_points
 from workflows import PSEUDOPOTENTIALS
 from workflows.gap import SHIPPED
-
-if TYPE_CHECKING:
-    from ase import Atoms
-
-    from analysis.gap.hamiltonian import Array
-    from analysis.gap.surroundings import Surroundings
+lazy from analysis.gap.hamiltonian import Array
+lazy from analysis.gap.start import StartModel
+lazy from analysis.gap.surroundings import Surroundings
 
 START = SHIPPED / "start.npz"
 
@@ -69,15 +65,11 @@ def _learnt() -> dict[str, Array]:
 
 def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
     """Of a flake in its box."""
-    from analysis.gap.surroundings import Surroundings
-
     return Surroundings(skeleton(atoms.numbers, atoms.positions), tight_binding, atoms.cell.lengths())
 
 
 def first_guess(atoms: Atoms, mesh_cutoff_ry: float) -> Start:
     """For a flake in its box, from what `learn_start` has learnt."""
-    from analysis.gap.start import StartModel
-
     learnt = _learnt()
     around = surroundings(atoms, learnt["tight_binding"])
     density = StartModel(learnt["densities"], learnt["overlaps"], learnt["charges"]).density(around)

@@ -1,7 +1,5 @@
 """The gap report's figures."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Hydrogen-terminated graphene flakes with hBN domains. Lengths are in Å; flakes lie in z = 0."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,8 +3,6 @@
 It converges some flakes tightly in FOLDER, unless they are there already, and fits analysis.gap.start to them.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, replace

@@ -1,9 +1,7 @@
 """The paper's three networks, as ensembles of random starts spread over MPI ranks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +12,7 @@ from analysis.metrics import r_squared
 from orchestrator.models import Model
 from workflows.gap import selection
 from workflows.gap.parameters import GapParameters, Networks
-
-if TYPE_CHECKING:
-    from orchestrator.dataset import Dataset, Sample
+lazy from orchestrator.dataset import Dataset, Sample
 
 OUTPUT_SCALE_EV = 4.0
 PAPER_BEST_R2 = {"method-1": 0.972, "method-2": 0.919, "geometric": 0.941}
@@ -111,7 +107,7 @@ def _model(name: str, trials: list[Trial], scores: Array, inputs: object, quadra
     kept = trials[int(scores[:, 1].argmin())]
     network, settings = kept.network(), kept.settings
     r2, _, epochs = scores.reshape(len(settings.hidden), settings.starts, 3).transpose(2, 0, 1)
-    arrays = {"hidden_weights": network.hidden_weights_, "output_weights": network.output_weights_}
+    arrays: dict[str, Any] = {"hidden_weights": network.hidden_weights_, "output_weights": network.output_weights_}
     arrays |= {"scale_ev": np.array(network.scale_), "hidden": np.array(settings.hidden), "test_r2": r2}
     for role, (known, truth) in {"train": kept.training, "test": kept.test}.items():
         arrays[f"parity_{role}"] = np.array([truth, network.predict(known)])

@@ -1,12 +1,10 @@
 """The user's own flakes: structure files, and SIESTA runs made elsewhere."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -19,9 +17,9 @@ from analysis.gap.skeleton import BORON, MAX_ATOMS, NITROGEN, Skeleton, skeleton
 from orchestrator.errors import InputError
 from orchestrator.formats.lammps_structures import BOX_ONLY
 from orchestrator.formats.structures import molecule, named_structures, read_structures, structure_files
-
-if TYPE_CHECKING:
-    from orchestrator.campaign import Ingested
+lazy from orchestrator.campaign import Ingested
+lazy from orchestrator.engines.siesta import outputs
+lazy from workflows.gap import selection
 
 
 def checked(atoms: Atoms, source: str, radicals: bool = False) -> tuple[Atoms, Skeleton]:
@@ -95,10 +93,6 @@ def own_flakes(path: Path, radicals: bool = False) -> Iterator[tuple[dict[str, A
 
 def ingest(path: Path) -> Ingested | None:
     """A converged SIESTA run. One without a flake in its .XV file is kept, but never trained on."""
-    from orchestrator.campaign import Ingested
-    from orchestrator.engines.siesta import outputs
-    from workflows.gap import selection
-
     if not outputs.is_run(path):
         return None
     run = outputs.read_run(path)

@@ -1,7 +1,5 @@
 """The parameters of a gap campaign."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field

@@ -1,7 +1,5 @@
 """Finding flakes with a given gap."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Flakes as a job's inputs, and the draw of a campaign's sets."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """Training the gap models, and scoring them on the held-out flakes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

@@ -1,16 +1,15 @@
 """The loop: LAMMPS explores with the latest potential, SIESTA labels what that is least sure of, and Train fits it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from ase import Atoms
+lazy from matplotlib.figure import Figure
 
 from analysis.potential import descriptors
 from orchestrator.campaign import Campaign, Job, Run
@@ -19,12 +18,9 @@ from orchestrator.engines.lammps import Lammps
 from orchestrator.errors import InputError, WorkError
 from workflows.potential import checks, dynamics, fitted, frames, labels, rounds, scoring, scripts, structures, training
 from workflows.potential.parameters import PotentialParameters
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from orchestrator.dataset import Dataset, Sample
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset, Sample
+lazy from orchestrator.models import Model
+lazy from workflows.potential import figures
 
 
 def _core_seconds(job: Job) -> float:
@@ -146,14 +142,10 @@ class PotentialCampaign(Campaign[PotentialParameters]):
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
         """The parity plots and the learning curve."""
-        from workflows.potential import figures
-
         return figures.all_figures(models[0]) if models else ()
 
     def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, list[dict[str, object]]]]:
         """The errors of each round, the checks, and how to use the potential."""
-        from workflows.potential import figures
-
         return figures.tables(models[0]) if models else ()
 
     def methods(self) -> str:

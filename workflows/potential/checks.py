@@ -1,13 +1,12 @@
 """What the runs that try a finished potential show."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
+lazy from scipy.sparse.csgraph import connected_components
 
 from orchestrator.campaign import Run
 from orchestrator.dataset import Sample
@@ -16,8 +15,6 @@ from workflows.potential import dynamics, frames, structures
 
 
 def _outside_the_body(atoms: Atoms, reach: float) -> int:
-    from scipy.sparse.csgraph import connected_components
-
     pieces = connected_components(close_pairs(atoms.positions, atoms.cell.array, reach).graph())[1]
     return int(len(atoms) - np.bincount(pieces).max())
 

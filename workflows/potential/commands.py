@@ -1,7 +1,5 @@
 """`hexworks predict forces`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +8,8 @@ import typer
 from orchestrator.cli.common import Json, ModelChoice, Refusals, choose_model, print_json
 from orchestrator.errors import InputError
 from workflows.potential import SHIPPED
+lazy from workflows.potential import evaluation, structures
+lazy from workflows.potential.fitted import Range
 
 
 def predict(
@@ -18,9 +18,6 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Energies and forces from LAMMPS and a fitted potential. What is refused is reported, and the rest answered."""
-    from workflows.potential import evaluation, structures
-    from workflows.potential.fitted import Range
-
     chosen, refusals, asked, rows = choose_model(model, SHIPPED / "potential.npz"), Refusals(), [], []
     known = Range(**chosen.card["range"])
     for path, index, source, given in refusals.structures(files):

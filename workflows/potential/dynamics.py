@@ -1,7 +1,5 @@
 """The LAMMPS jobs: runs that explore, try the potential or relax a structure, and what they leave."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

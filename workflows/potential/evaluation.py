@@ -1,7 +1,5 @@
 """One LAMMPS run that gives the energies and forces of any number of structures."""
 
-from __future__ import annotations
-
 import subprocess
 import tempfile
 from collections.abc import Sequence

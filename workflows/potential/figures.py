@@ -1,7 +1,5 @@
 """The report's figures and tables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from matplotlib.figure import Figure

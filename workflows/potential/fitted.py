@@ -1,7 +1,5 @@
 """A fitted potential: its files, and the range in which it is known to hold."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """Labelled frames as extxyz: those that the user brings, and those that a campaign hands out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
+lazy from ase.io.extxyz import write_xyz
 
 from orchestrator.campaign import Job
 from orchestrator.dataset import Sample
@@ -115,8 +114,6 @@ def labelled(inputs: dict[str, Any], result: dict[str, Any]) -> Atoms:
 
 def write(path: Path, samples: Iterable[Sample], dft: dict[str, Any]) -> None:
     """With the stamp by which another campaign knows their settings."""
-    from ase.io.extxyz import write_xyz
-
     stamp_of = labels.stamps(dft)
     with path.open("w", encoding="utf-8") as file:
         for sample in samples:

@@ -1,7 +1,5 @@
 """The SIESTA calculations: a frame's energy and forces, and the relaxations that the potential is checked against."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

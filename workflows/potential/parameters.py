@@ -1,7 +1,5 @@
 """The parameters of a potential campaign."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator

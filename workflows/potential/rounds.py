@@ -1,7 +1,5 @@
 """Which jobs each round has, and when the loop ends."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The model of a campaign: its potential, with the scores and the card."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The LAMMPS scripts that go with a potential. They run in a folder that also holds its files."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 POTENTIAL = "potential.yace"

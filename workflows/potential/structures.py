@@ -1,7 +1,5 @@
 """The user's structures as periodic cells that both engines take, and the basis that suits them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path

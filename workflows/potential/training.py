@@ -1,7 +1,5 @@
 """The fit of one round, from frames that only pass through."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path

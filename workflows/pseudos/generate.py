@@ -4,8 +4,6 @@ Run ``python generate.py FOLDER`` with Quantum ESPRESSO's ``ld1.x`` on PATH. Use
 the four ``.psf`` files are shipped.
 """
 
-from __future__ import annotations
-
 import re
 import subprocess
 import sys

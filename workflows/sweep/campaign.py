@@ -1,11 +1,11 @@
 """`kind: sweep`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.figure import Figure
 
 from orchestrator.campaign import Campaign, Job, Run
 from orchestrator.engines.calculation import Calculation
@@ -18,12 +18,10 @@ from workflows.sweep.points import Points, Structure
 from workflows.sweep.recipes import Recipe, StepReader, Values
 from workflows.sweep.step import Step, parents
 from workflows.sweep.values import shown
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
+lazy from workflows.sweep.features import of_run
+lazy from workflows.sweep.figures import figures
 
 _POINTS_TO_USE_A_KEY = 1000
 """A script may use a key only in a branch that the first point does not take."""
@@ -139,8 +137,6 @@ class Sweep(Campaign[SweepParameters]):
         """What the run's step asks for."""
         if not _needs_analysis(step := next(each for each in self.parameters.steps if each.role == run.role)):
             return {}
-        from workflows.sweep.features import of_run
-
         return of_run(run, step)
 
     def train(self, data: Dataset) -> list[Model]:
@@ -149,8 +145,6 @@ class Sweep(Campaign[SweepParameters]):
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
         """They need no set-up."""
-        from workflows.sweep.figures import figures
-
         return figures(data.samples(), self.parameters.steps, models)
 
     def tables(self, data: Dataset, models: list[Model]) -> Iterator[tuple[str, list[rows.Row]]]:

@@ -1,7 +1,5 @@
 """What can be found wrong with a later step before the first has run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +10,7 @@ from workflows.sweep.handover import calculation
 from workflows.sweep.parameters import SweepParameters
 from workflows.sweep.recipes import Link, Recipe, engine_class
 from workflows.sweep.step import FINAL
+lazy from orchestrator.engines.lammps.script.sources import matches
 
 
 def links(recipe: Recipe) -> Iterator[tuple[Recipe, Link]]:
@@ -33,8 +32,6 @@ def runs_alone(link: Link) -> bool:
 
 
 def _refuse_unwritten(earlier: Recipe, link: Link) -> None:
-    from orchestrator.engines.lammps.script.sources import matches
-
     script: Any = calculation(earlier)
     ledger = script.scan().ledger
     written = [*ledger.writes, "log.lammps", "engine.out"]

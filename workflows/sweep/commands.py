@@ -1,13 +1,19 @@
 """`hexworks sweep`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from orchestrator.cli.run import Workers, work
+lazy from orchestrator.cli.add import add_loaded
+lazy from orchestrator.host.files import write_atomically
+lazy from orchestrator.host.workspace import Workspace
+lazy from orchestrator.lifecycle import definition
+lazy from orchestrator.lifecycle.campaign_file import from_spec
+lazy from orchestrator.validation import parse_yaml
+lazy from workflows.sweep import own_file
+lazy from workflows.sweep.step import engine_of, name_of
 
 SOURCE = "hexworks sweep"
 
@@ -27,15 +33,6 @@ def sweep(
     run: Annotated[bool, typer.Option(help="With --no-run, only check the sweep and write its file.")] = True,
 ) -> None:
     """Run your own input at every combination of values, and write workflows/NAME.yaml."""
-    from orchestrator.cli.add import add_loaded
-    from orchestrator.host.files import write_atomically
-    from orchestrator.host.workspace import Workspace
-    from orchestrator.lifecycle import definition
-    from orchestrator.lifecycle.campaign_file import from_spec
-    from orchestrator.validation import parse_yaml
-    from workflows.sweep import own_file
-    from workflows.sweep.step import engine_of, name_of
-
     workspace = Workspace.find()
     root, name = workspace.root, name_of(file.name) if name is None else name
     step: dict[str, Any] = {"input": own_file.place(file, root)}

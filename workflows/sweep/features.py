@@ -1,15 +1,14 @@
 """What a sweep works out from one finished run, on an MPI rank."""
 
-from __future__ import annotations
-
 import difflib
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from ase.calculators.lammps import convert
 
 from analysis import series, trajectory
 from orchestrator.campaign import Run
@@ -17,10 +16,9 @@ from orchestrator.errors import InputError
 from orchestrator.host import modules
 from workflows.sweep.recipes import named
 from workflows.sweep.step import Msd, Rdf, Step
-
-if TYPE_CHECKING:
-    from orchestrator.engines.lammps import ScriptRun
-    from orchestrator.formats.dumps import Snapshot
+lazy from orchestrator.engines.lammps import ScriptRun
+lazy from orchestrator.engines.siesta import read_bands, read_dos
+lazy from orchestrator.formats.dumps import Snapshot
 
 Features = dict[str, Any]
 MAX_MSD_VALUES = 250_000_000
@@ -104,8 +102,6 @@ def _frame_interval(finished: ScriptRun, steps: list[int], times_ps: list[Any]) 
         raise InputError("the script's time step varies, or cannot be told. Add `dump_modify ID time yes` to it")
     if finished.units == "lj":
         return float(gaps[0] * finished.timestep)
-    from ase.calculators.lammps import convert
-
     return float(convert(gaps[0] * finished.timestep, "time", finished.units, "metal"))
 
 
@@ -136,8 +132,6 @@ def _msd(run: Run, finished: ScriptRun, settings: Msd, discard: float) -> Featur
 
 
 def _of_lammps(run: Run, step: Step) -> Features:
-    from orchestrator.engines.lammps import ScriptRun
-
     found: Features = {}
     if step.averages:
         found |= _averages(ScriptRun(_folder_with_output(run)), step.averages, step.discard)
@@ -156,8 +150,6 @@ def _folder_with_output(run: Run) -> Path:
 
 
 def _of_siesta(run: Run) -> Features:
-    from orchestrator.engines.siesta import read_bands, read_dos
-
     found: Features = {}
     if bands := read_bands(folder := _folder_with_output(run)):
         energies = (bands.energies_ev - bands.fermi_ev).transpose(1, 0, 2)

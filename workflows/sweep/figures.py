@@ -1,13 +1,11 @@
 """The report of a sweep: each result against each varied key, the curves that runs made, and the fits."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,10 +15,8 @@ from analysis.plots import label, panels, parity
 from workflows.sweep import rows
 from workflows.sweep.step import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
-
-if TYPE_CHECKING:
-    from orchestrator.dataset import Sample
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Sample
+lazy from orchestrator.models import Model
 
 MAX_PANELS = 36
 MAX_LINES = 10

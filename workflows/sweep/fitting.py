@@ -1,22 +1,20 @@
 """The fits that a sweep's file asks for."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+lazy import numpy as np
 
 from orchestrator.errors import InputError, WorkError
 from workflows.sweep import rows
 from workflows.sweep.parameters import Fit
 from workflows.sweep.step import Step, lineage
 from workflows.sweep.values import is_replica_key, quantities
-
-if TYPE_CHECKING:
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
-    from workflows.sweep.points import Points
+lazy from analysis import regression
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
+lazy from workflows.sweep.points import Points
 
 MIN_GROUPS = 3
 
@@ -90,11 +88,6 @@ def _complete(table: list[rows.Row], names: list[str]) -> list[rows.Row]:
 
 def train(data: Dataset, steps: list[Step], fit: Fit, number: int) -> Model:
     """`number` counts the fits from 1."""
-    import numpy as np
-
-    from analysis import regression
-    from orchestrator.models import Model
-
     role = fit.step or steps[-1].role
     (table, fields), names = _joined(data, steps, role), [fit.predict, *fit.using]
     keys = group_keys(fit, fields)

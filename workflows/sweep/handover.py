@@ -1,14 +1,15 @@
 """From a recipe to its calculation, and from a finished run to the recipes that follow it."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from ase import Atoms
+lazy from ase.io.jsonio import decode, encode
 
 from orchestrator.campaign import Run
 from orchestrator.engines.calculation import Calculation
@@ -17,9 +18,9 @@ from orchestrator.errors import InputError
 from orchestrator.host.files import stamp
 from workflows.sweep.recipes import Link, Recipe, engine_class
 from workflows.sweep.step import FINAL
-
-if TYPE_CHECKING:
-    from ase import Atoms
+lazy from orchestrator.engines.lammps import ScriptRun
+lazy from orchestrator.engines.lammps.script.finished import FINAL as FINAL_FILE
+lazy from orchestrator.formats.structures import read_structures
 
 _DATA_FILE = re.compile(rb"^\s*\d+\s+atom\s+types\b", re.MULTILINE)
 
@@ -37,8 +38,6 @@ def structures_in(path: Path) -> list[Atoms]:
 
 @lru_cache(maxsize=2)
 def _structures_in(path: Path, _stamp: object) -> list[Atoms]:
-    from orchestrator.formats.structures import read_structures
-
     return read_structures(path)
 
 
@@ -46,8 +45,6 @@ def calculation(recipe: Recipe) -> Calculation:
     """It depends on nothing but the recipe."""
     atoms, options = None, {}
     if "atoms" in recipe:
-        from ase.io.jsonio import decode
-
         atoms = decode(recipe["atoms"])
         options = {"atoms_are_earlier": True} if recipe["engine"] == "siesta" else {}
     elif "structure_in" in recipe:
@@ -76,9 +73,6 @@ def _written(run: Run, name: str) -> Path:
 def _frames(run: Run, name: str, elements: list[str]) -> Iterable[Atoms]:
     earlier: Recipe = run.inputs["_recipe"]
     if earlier["engine"] == "lammps":
-        from orchestrator.engines.lammps import ScriptRun
-        from orchestrator.engines.lammps.script.finished import FINAL as FINAL_FILE
-
         by_type = dict(enumerate(elements, 1))
         if name == FINAL:
             return [ScriptRun(run.file(FINAL_FILE).parent).final_structure(by_type)]
@@ -93,9 +87,6 @@ def _frames(run: Run, name: str, elements: list[str]) -> Iterable[Atoms]:
 
 def _for_engine(atoms: Atoms, source: str, target: str) -> str:
     """Between LAMMPS and SIESTA only the geometry carries over: a force field's charges mean nothing in DFT."""
-    from ase import Atoms
-    from ase.io.jsonio import encode
-
     if {source, target} == {"lammps", "siesta"}:
         atoms = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
     return str(encode(atoms.copy()))

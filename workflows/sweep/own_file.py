@@ -1,7 +1,5 @@
 """The campaign file that `hexworks sweep` writes, and may write again for as long as nobody edits it."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import re

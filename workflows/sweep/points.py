@@ -1,7 +1,5 @@
 """The points of a sweep: every combination of its structures, its table's rows and its lists of values."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ from workflows.sweep import values
 from workflows.sweep.handover import is_data_file, structures_in
 from workflows.sweep.parameters import SweepParameters
 from workflows.sweep.rows import STRUCTURE
+lazy from workflows.sweep.table import read_points
 
 MAX_STRUCTURE_FILES = 100_000
 
@@ -36,8 +35,6 @@ class Points:
         columns: list[str] = []
         self._rows: list[tuple[str, ...]] = [()]
         if parameters.points:
-            from workflows.sweep.table import read_points
-
             columns, self._rows = read_points(parameters.points)
         self.keys = [*columns, *parameters.vary]
         if twice := set(columns) & set(parameters.vary):

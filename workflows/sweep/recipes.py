@@ -4,8 +4,6 @@ A recipe is part of a job's inputs. It holds the recipes of the steps that follo
 sweep is planned, and an edit made while it runs cannot mix two versions.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +14,8 @@ from orchestrator.errors import InputError
 from orchestrator.host.files import files_in
 from orchestrator.host.site import Site
 from workflows.sweep.step import Step
+lazy from orchestrator.engines.lammps import LammpsScript
+lazy from orchestrator.engines.siesta import SiestaInput
 
 Values = Mapping[str, str]
 MAX_FILES = 10_000
@@ -53,11 +53,7 @@ class Link(TypedDict):
 def engine_class(engine: str) -> Any:
     """Only the engine in use is imported."""
     if engine == "lammps":
-        from orchestrator.engines.lammps import LammpsScript
-
         return LammpsScript
-    from orchestrator.engines.siesta import SiestaInput
-
     return SiestaInput
 
 

@@ -1,13 +1,10 @@
 """A sweep's finished jobs as columns, for its fits and figures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from orchestrator.dataset import Sample
-    from workflows.sweep.step import Step
+lazy from orchestrator.dataset import Sample
+lazy from workflows.sweep.step import Step
 
 STRUCTURE = "structure"
 """The field of a row that names its structure."""

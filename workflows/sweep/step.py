@@ -1,7 +1,5 @@
 """One step of a sweep, as its file describes it."""
 
-from __future__ import annotations
-
 import os
 import re
 from itertools import pairwise

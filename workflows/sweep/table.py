@@ -1,7 +1,5 @@
 """A table of points as people save it, from a script or a spreadsheet."""
 
-from __future__ import annotations
-
 import csv
 import re
 import unicodedata

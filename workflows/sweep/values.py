@@ -1,7 +1,5 @@
 """Keys and their values. A value is text, and reaches the engine as it was typed."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

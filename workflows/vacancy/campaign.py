@@ -1,14 +1,13 @@
 """The vacancy study: LAMMPS on defective sheets, the paper's classifier, and a probe-map detector."""
 
-from __future__ import annotations
-
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from analysis.vibration.statistics import summarise
 from orchestrator.campaign import Campaign, Ingested, Job, Run
@@ -16,12 +15,9 @@ from orchestrator.engines.lammps import Lammps, Trajectory
 from workflows.vacancy import SHIPPED, dynamics
 from workflows.vacancy.parameters import VacancyParameters
 from workflows.vacancy.sheets import PERIOD, marks, sheet
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from orchestrator.dataset import Dataset
-    from orchestrator.models import Model
+lazy from orchestrator.dataset import Dataset
+lazy from orchestrator.models import Model
+lazy from workflows.vacancy import figures, recordings, scores, training
 
 _FRAMES_AT_ONCE = 1000
 
@@ -93,20 +89,14 @@ class VacancyCampaign(Campaign[VacancyParameters]):
 
     def train(self, data: Dataset) -> list[Model]:
         """Our detector, and the paper's method beside its control."""
-        from workflows.vacancy import training
-
         return training.train(self.parameters, data)
 
     def figures(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, Figure]]:
         """The paper's six figures, and our detector's."""
-        from workflows.vacancy import figures
-
         return figures.all_figures(data, models)
 
     def tables(self, data: Dataset, models: list[Model]) -> Iterable[tuple[str, list[dict[str, object]]]]:
         """The scores."""
-        from workflows.vacancy import scores
-
         return scores.tables(models)
 
     def methods(self) -> str:
@@ -144,8 +134,6 @@ class VacancyCampaign(Campaign[VacancyParameters]):
     @staticmethod
     def ingest(path: Path, timestep_fs: float) -> Ingested | None:
         """A text dump of a sheet. Its vacancies are read from the holes in its lattice."""
-        from workflows.vacancy import recordings
-
         return recordings.ingest(path, timestep_fs)
 
     @classmethod

@@ -1,7 +1,5 @@
 """`hexworks predict vacancies`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +8,15 @@ import typer
 from orchestrator.cli.common import Json, ModelChoice, Timestep, choose_model, print_json
 from orchestrator.errors import InputError
 from workflows.vacancy import SHIPPED
+lazy from analysis.plots import panels
+lazy from analysis.vibration.detector import KINDS, VACANCY, Detector
+lazy from analysis.vibration.familiarity import Texture
+lazy from analysis.vibration.probe import probe_map
+lazy from orchestrator.formats.dumps import is_dump
+lazy from orchestrator.formats.frames import reader_of
+lazy from workflows.vacancy.figures import draw_map
+lazy from workflows.vacancy.map_files import read_map
+lazy from workflows.vacancy.recordings import read_recording
 
 
 def predict(
@@ -25,12 +32,6 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Find the vacancies and Stone-Wales defects in a probe map or a trajectory of a graphene sheet."""
-    from analysis.vibration.detector import KINDS, VACANCY, Detector
-    from analysis.vibration.familiarity import Texture
-    from analysis.vibration.probe import probe_map
-    from orchestrator.formats.dumps import is_dump
-    from orchestrator.formats.frames import reader_of
-
     if not 1 <= probe_width <= 3:
         raise InputError("--probe-width should be from 1 to 3 Å, the range that detectors are trained on")
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -38,8 +39,6 @@ def predict(
     detector = Detector.from_arrays(choose_model(model, SHIPPED / "detector.npz").arrays)
     weakness = None
     if reader_of(file) or is_dump(file):
-        from workflows.vacancy.recordings import read_recording
-
         recording = read_recording(file, timestep_fs, types.replace(",", " ").split(), sheet)
         probe = probe_map(*recording.with_images(recording.energy), probe_width)
         drawn = detector.defects(probe)
@@ -49,8 +48,6 @@ def predict(
         found = drawn[recording.own(drawn[:, :2])]
         found[:, :2] = recording.in_the_box(found[:, :2])
     else:
-        from workflows.vacancy.map_files import read_map
-
         if types or sheet:
             raise InputError(f"{file}: --types and --sheet pick the sheet in a dump, and this is no dump")
         found = drawn = detector.defects(probe := read_map(file, probe_width))
@@ -63,9 +60,6 @@ def predict(
     # What is found in a weak map is still there, but to find nothing in one says nothing.
     doubt = (weakness or texture.fault) if texture.fault or not vacancies else None
     if plot:
-        from analysis.plots import panels
-        from workflows.vacancy.figures import draw_map
-
         figure, (axes,) = panels(1, height=4.2)
         verdict = "cannot tell" if doubt else f"{len(vacancies)} vacancies"
         draw_map(axes, probe, drawn[:0] if doubt else drawn, None, f"{file.name}: {verdict}")

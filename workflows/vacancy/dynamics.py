@@ -1,7 +1,5 @@
 """The two molecular dynamics protocols: the paper's, and a fast one with the same forces."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The vacancy report's figures."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any

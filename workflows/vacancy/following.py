@@ -1,7 +1,5 @@
 """Following a sheet through a dump: in one piece, and without its drift. Lengths are in Å."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """Telling the graphene sheet in a dump from whatever else is in the box. Lengths are in Å."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 

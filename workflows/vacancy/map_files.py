@@ -1,7 +1,5 @@
 """Probe maps as people save them, from a script or a spreadsheet."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re

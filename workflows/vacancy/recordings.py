@@ -1,7 +1,5 @@
 """A sheet's vibration, from someone's LAMMPS dump."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass

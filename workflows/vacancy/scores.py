@@ -1,7 +1,5 @@
 """The vacancy report's tables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from orchestrator.models import Model

@@ -1,7 +1,5 @@
 """Graphene sheets in a frozen frame, and their defects. Lengths are in Å; zigzag runs along x."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,6 +8,7 @@ from typing import Literal
 import numpy as np
 from ase import Atoms
 from numpy.typing import NDArray
+lazy from scipy.spatial import KDTree
 
 BOND = 1.40
 PERIOD = BOND * 3**0.5
@@ -81,8 +80,6 @@ class Sheet:
     @cached_property
     def neighbours(self) -> NDArray[np.intp]:
         """(atoms, 3) bonded atoms."""
-        from scipy.spatial import KDTree
-
         return np.asarray(KDTree(self.positions, boxsize=self.cell).query(self.positions, k=4)[1][:, 1:])
 
     def random_defects(self, kind: DefectKind, count: int, rng: np.random.Generator) -> list[list[int]]:

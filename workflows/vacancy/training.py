@@ -1,7 +1,5 @@
 """Training the vacancy models, and scoring them on the held-out sheets."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path

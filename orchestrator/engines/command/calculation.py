@@ -1,13 +1,14 @@
 """A plain command as a calculation."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from ase import Atoms
+lazy from ase.io.jsonio import encode
 
 from orchestrator.engines.calculation import Attempt, Estimate, ExternalCalculation
 from orchestrator.engines.command import inputs, outputs
@@ -15,9 +16,7 @@ from orchestrator.errors import CalculationError
 from orchestrator.host.files import file_hash
 from orchestrator.host.programs import program, search_path
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
+lazy from orchestrator.engines.command.job import CommandJob
 
 
 @lru_cache(maxsize=100)
@@ -62,8 +61,6 @@ class Command(ExternalCalculation):
         identity = {"words": self.words, "files": {name: file_hash(path) for name, path in self.files.items()}}
         if self.atoms is None:
             return identity
-        from ase.io.jsonio import encode
-
         return {**identity, "atoms": encode(self.atoms)}
 
     def structure(self) -> Atoms | None:
@@ -76,8 +73,6 @@ class Command(ExternalCalculation):
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Any exit status but 0 is a failure."""
-        from orchestrator.engines.command.job import CommandJob
-
         job = CommandJob(self, attempt, {})
         job.supervise([], [])
         try:

@@ -1,7 +1,5 @@
 """A command's words: their placeholders, and the files that they name."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The custodian job that runs a command. Nothing is known about the program, so nothing is corrected."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

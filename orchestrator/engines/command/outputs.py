@@ -1,7 +1,5 @@
 """The numbers that a program prints."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -33,7 +31,7 @@ def _json(text: str) -> dict[str, Any] | None:
         return None
     try:
         return dict(json.loads(text, parse_int=_number, parse_float=_number, parse_constant=_number))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -1,7 +1,5 @@
 """Molecular dynamics of ASE atoms, in stages. custodian is imported only to run it, since planning does not need it."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -10,6 +8,10 @@ from orchestrator.engines.lammps.dynamics import Dynamics
 from orchestrator.engines.lammps.outputs import reported_values
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
+lazy from orchestrator.engines.lammps import handlers, job, trial
+lazy from orchestrator.engines.lammps.handlers import HANDLERS
+lazy from orchestrator.engines.lammps.job import LammpsJob
+lazy from orchestrator.engines.lammps.validators import VALIDATORS
 
 
 class Lammps(Dynamics):
@@ -17,18 +19,12 @@ class Lammps(Dynamics):
 
     def check(self, site: Site) -> None:
         """Have LAMMPS read the input, with its runs skipped. Failures that a correction can mend do not count."""
-        from orchestrator.engines.lammps import handlers, job, trial
-
         error = trial.refusal(lambda attempt: job.LammpsJob(self, attempt), site, has_one_way=True)
         if error and not re.search(f"{handlers.UNSTABLE}|{handlers.OVERFLOW}", error):
             raise InputError(f"LAMMPS refuses the calculation:\n{error}")
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """The result holds the stages' reports, the time step used and any atoms taken out."""
-        from orchestrator.engines.lammps.handlers import HANDLERS
-        from orchestrator.engines.lammps.job import LammpsJob
-        from orchestrator.engines.lammps.validators import VALIDATORS
-
         job = LammpsJob(self, attempt)
         job.supervise(HANDLERS, VALIDATORS)
         return {

@@ -3,19 +3,18 @@
 ASE's writer gives each element one type, so it cannot hold isotopes, and it boxes a slab in by its cell.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from ase import Atoms
+lazy from ase.calculators.lammps import convert
+lazy from ase.cell import Cell
+lazy from ase.data import atomic_masses
 
 from orchestrator.errors import InputError
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 Array = NDArray[np.float64]
 _MARGIN_ANGSTROM = 10
@@ -37,8 +36,6 @@ def refuse_dropped(atoms: Atoms, atom_style: str) -> None:
 
 def own_masses(atoms: Atoms) -> bool:
     """Whether any mass is not its element's usual one."""
-    from ase.data import atomic_masses
-
     return atoms.has("masses") and not np.array_equal(atoms.get_masses(), atomic_masses[atoms.numbers])
 
 
@@ -54,8 +51,6 @@ def box(atoms: Atoms, closed: NDArray[np.bool_]) -> tuple[Array, Array]:
 
     Only the vectors that are `closed` are kept. A vector of ASE's times the rotation is one of LAMMPS's.
     """
-    from ase.cell import Cell
-
     cell = atoms.cell.array * closed[:, None]
     if np.linalg.matrix_rank(cell) < closed.sum():
         raise InputError("the atoms are periodic in a direction in which their cell has no extent. Set their cell")
@@ -82,8 +77,6 @@ def data_file(
     def converted(values: Any, quantity: str) -> Array:
         if units == "metal" and quantity != "velocity":  # Exactly as they are.
             return np.asarray(values)
-        from ase.calculators.lammps import convert
-
         return convert(np.asarray(values), quantity, "ASE", units)
 
     cell, rotation = box(atoms, closed)

@@ -1,16 +1,15 @@
 """What a `Lammps` calculation is to simulate: ASE atoms, a potential and stages."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from ase import Atoms
 
 from orchestrator.engines.calculation import Estimate, structure_hash
 from orchestrator.engines.lammps import datafile
@@ -23,9 +22,6 @@ from orchestrator.errors import InputError
 from orchestrator.formats.frames import MAX_ATOMS
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 ATOM_STEPS_PER_CHECKPOINT = 1_000_000
 

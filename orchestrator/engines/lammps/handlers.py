@@ -1,11 +1,12 @@
 """The LAMMPS failures that can be corrected."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
+lazy from scipy.spatial import KDTree
 
 from orchestrator.engines.correction import Handler, Stalled, was_killed
 from orchestrator.engines.lammps.job import LammpsJob
@@ -70,10 +71,6 @@ class DetachedAtoms(Handler[LammpsJob]):
         calculation, path = self.job.calculation, self.job.folder / "snapshot.dump"
         if calculation.bond_cutoff is None or not path.exists() or path.stat().st_mtime_ns == self._checked:
             return None
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-        from scipy.spatial import KDTree
-
         self._checked = path.stat().st_mtime_ns
         frame = next(text_frames(path))
         table = frame.column("id", *"xyz")

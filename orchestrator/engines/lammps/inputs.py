@@ -1,7 +1,5 @@
 """The input files that run or resume a `Lammps` calculation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The custodian job that runs LAMMPS."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """LAMMPS's input language: lines, words, `$` substitution and formulas."""
 
-from __future__ import annotations
-
 import glob
 import math
 import operator
@@ -106,7 +104,7 @@ def formatted(value: float | None, style: str = "%.15g") -> str:
     """A number as LAMMPS prints it."""
     try:
         return UNKNOWN if value is None else style % value
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return UNKNOWN
 
 
@@ -178,5 +176,5 @@ def _value(tokens: list[str], operand: Callable[[str], object]) -> float | None:
     try:
         value = expression(0)
         return float(value) if tokens == [""] else None  # type: ignore[arg-type]
-    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
+    except ArithmeticError, LookupError, RecursionError, TypeError, ValueError:
         return None

@@ -1,7 +1,5 @@
 """Which words of a command name files, and whether it reads or writes them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from enum import Enum, auto

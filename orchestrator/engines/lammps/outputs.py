@@ -1,7 +1,5 @@
 """What a LAMMPS job of ours leaves in its folder."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

@@ -1,12 +1,12 @@
 """The potential of a `Lammps` calculation."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+lazy from ase.data import atomic_numbers
 
 from orchestrator.errors import InputError
 
@@ -92,8 +92,6 @@ def _mapping(chosen: str, species: Sequence[str]) -> str:
 
 def _types(word: str, species: Sequence[str]) -> list[str]:
     """An element stands for each of its isotopes, and for nothing if the structure lacks it."""
-    from ase.data import atomic_numbers
-
     return [str(kind) for kind, name in enumerate(species, 1) if name == word] if word in atomic_numbers else [word]
 
 

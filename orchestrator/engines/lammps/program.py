@@ -1,7 +1,5 @@
 """What the `Lammps` class and users' scripts have in common: the program itself."""
 
-from __future__ import annotations
-
 import re
 import time
 

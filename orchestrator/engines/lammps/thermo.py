@@ -3,8 +3,6 @@
 LAMMPS's own reader needs `Step` as the first column, and loses `nan`, `inf` and names with brackets.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import re

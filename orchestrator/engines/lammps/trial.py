@@ -1,7 +1,5 @@
 """Finds out, in a moment, whether LAMMPS refuses an input."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import subprocess

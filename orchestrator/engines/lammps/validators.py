@@ -1,7 +1,5 @@
 """Why a LAMMPS run that has ended may still not be a result."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from orchestrator.engines.correction import Check

@@ -1,22 +1,19 @@
 """What a SIESTA calculation is, whether hexworks writes its input or the user does."""
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+lazy from ase import Atoms
+lazy from ase.calculators.singlepoint import SinglePointCalculator
 
 from orchestrator.engines.calculation import ExternalCalculation
 from orchestrator.engines.siesta import physics, trial
 from orchestrator.formats.fdf.deck import Deck
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 OLDEST = "5.0"
 
@@ -75,9 +72,6 @@ class SiestaCalculation(ExternalCalculation):
 
     def final_structure(self, result: dict[str, Any]) -> Atoms | None:
         """With its energy, forces, stress and moment, where ASE looks for them."""
-        from ase import Atoms
-        from ase.calculators.singlepoint import SinglePointCalculator
-
         first = self.structure()
         if not (last := result.get("structure")):
             return first

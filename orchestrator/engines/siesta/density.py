@@ -1,17 +1,13 @@
 """SIESTA's .DM files: a header, the length of each row, each row's columns, then each row's values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+lazy from scipy.io import FortranFile
+lazy from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,6 @@ class Density:
     @classmethod
     def read(cls, path: Path) -> Density:
         """From a whole file."""
-        from scipy.io import FortranFile
-
         with FortranFile(path) as file:
             header, lengths = file.read_ints(), file.read_ints()
             columns = np.concatenate([file.read_ints() for _ in lengths])
@@ -55,8 +49,6 @@ class Density:
 
     def write(self, path: Path) -> None:
         """As SIESTA reads it."""
-        from scipy.io import FortranFile
-
         ends = np.cumsum(self.lengths)[:-1]
         with FortranFile(path, "w") as file:
             for record in [self.header, self.lengths, *np.split(self.columns, ends), *np.split(self.values, ends)]:
@@ -72,5 +64,5 @@ def is_whole(path: Path) -> bool:
             entries = int(np.frombuffer(file.read(4 * rows), np.int32).sum(dtype=np.int64))
             size = file.tell() + 4 + 8 * rows * (1 + spins) + entries * (4 + 8 * spins)
         return path.stat().st_size == size
-    except (OSError, ValueError, IndexError):
+    except OSError, ValueError, IndexError:
         return False

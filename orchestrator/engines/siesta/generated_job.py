@@ -1,7 +1,5 @@
 """The job of an input that hexworks wrote."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The SIESTA failures that can be corrected. None of the corrections touches the physics."""
 
-from __future__ import annotations
-
 import re
 
 from orchestrator.engines.correction import Handler, Stalled, was_killed

@@ -1,16 +1,16 @@
 """A SIESTA calculation of ASE's atoms."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+lazy from ase import Atoms
+lazy from ase.data import chemical_symbols
 
 from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
 from orchestrator.engines.siesta import needs, physics, structure
@@ -21,9 +21,7 @@ from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import Deck, Entry, refuse_repeats
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
+lazy from orchestrator.engines.siesta.generated_job import GeneratedJob
 
 EMPTY_LEVELS, RELAXATION_STEPS = 12, 200
 _FROM_ATOMS = (*structure.CELL, *structure.ATOMS, "NumberOfSpecies", "ChemicalSpeciesLabel")
@@ -93,8 +91,6 @@ class Siesta(SiestaCalculation):
     @cached_property
     def _species(self) -> tuple[list[int], dict[str, tuple[int, float | None]]]:
         """Each atom's species, and each species' element and mass by its label. An isotope is a species."""
-        from ase.data import chemical_symbols
-
         masses: Sequence[float | None] = structure.own_masses(self.atoms) or [None] * len(self.atoms)
         kinds = list(zip(self.atoms.numbers.tolist(), masses, strict=True))
         labelled: dict[str, tuple[int, float | None]] = {}
@@ -248,8 +244,6 @@ class Siesta(SiestaCalculation):
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.siesta.generated_job import GeneratedJob
-
         job = GeneratedJob(self, attempt, self.start, self._skips_forces)
         if self.cache_states and attempt.ranks == 1 and "NetCDF support" in self.describe(attempt.site):
             job.controls["options"]["Diag.WFS.Cache"] = "cdf"

@@ -1,7 +1,5 @@
 """The custodian job that runs SIESTA, and takes a stopped run up again."""
 
-from __future__ import annotations
-
 import glob
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The files that SIESTA reads besides its fdf input."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import PurePath
 

@@ -1,7 +1,5 @@
 """Reading whole SIESTA runs, ours or anyone's, of versions 2.6 to 5."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

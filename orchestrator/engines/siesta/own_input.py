@@ -1,12 +1,12 @@
 """A SIESTA calculation of the user's own fdf file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from ase import Atoms
 
 from orchestrator.engines.calculation import Attempt, Estimate, structure_hash
 from orchestrator.engines.siesta import needs, physics, refusals, structure, trial
@@ -16,9 +16,7 @@ from orchestrator.formats.fdf.deck import Deck, Entry, packed, spellings
 from orchestrator.formats.fdf.loading import A_FILE, Loaded, check_values
 from orchestrator.host.files import file_hash
 from orchestrator.host.site import Site
-
-if TYPE_CHECKING:
-    from ase import Atoms
+lazy from orchestrator.engines.siesta.own_job import OwnInputJob
 
 _STRUCTURE = {name for label in (*structure.CELL, *structure.ATOMS) for name in spellings(label)}
 
@@ -164,8 +162,6 @@ class SiestaInput(SiestaCalculation):
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.siesta.own_job import OwnInputJob
-
         return OwnInputJob(self, attempt).finish()
 
 

@@ -1,7 +1,5 @@
 """The job of a user's own input."""
 
-from __future__ import annotations
-
 import contextlib
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What an input asks SIESTA to do."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any, Literal

@@ -4,13 +4,13 @@ A PSML file has a uuid. Any other goes by its recipe: the scheme, the radii of t
 core correction. Two programs that follow one recipe give the same gaps.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+
+lazy from ase.data import chemical_symbols
 
 from orchestrator.host.files import stamp
 
@@ -49,8 +49,6 @@ def _of_file(path: Path, _stamp: object) -> str:
 
 def of_output(output: str) -> dict[str, str]:
     """By element, as far as SIESTA has printed them."""
-    from ase.data import chemical_symbols
-
     parts, said = _ABOUT.split(output.partition("prinput:")[0]), defaultdict[str, str](str)
     for label, stem, text in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         said[label or stem] += text

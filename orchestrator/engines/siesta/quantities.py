@@ -1,22 +1,18 @@
 """One reader for each quantity that SIESTA, of versions 2.6 to 5, prints or saves. Each gives None if it is absent."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from ase import Atoms
 
 from orchestrator.engines.siesta import pseudopotentials
 from orchestrator.engines.siesta.physics import grid_counts
 from orchestrator.errors import InputError
 from orchestrator.formats.compressed import DAMAGED, open_bytes
 from orchestrator.formats.fdf.deck import KELVIN_PER_RY, packed
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 MAX_BYTES = 2**30
 _SCF_ROW = re.compile(
@@ -210,13 +206,11 @@ def options_read(folder: Path) -> dict[str, str]:
 
 def structure(path: Path) -> tuple[Atoms, NDArray[np.bool_]] | None:
     """From a .STRUCT_OUT file: the atoms at the last forces, and which of the file's rows are not ghosts."""
-    from ase import Atoms
-
     try:
         lines = read_text(path).splitlines()
         cell, rows = np.loadtxt(lines[:3]), np.array([line.split() for line in lines[4:]], float)
         rows = rows.reshape(int(lines[3]), 5)
-    except (FileNotFoundError, ValueError, IndexError):
+    except FileNotFoundError, ValueError, IndexError:
         return None
     real = rows[:, 1] > 0
     numbers = np.where(rows[real, 1] > 200, 0, rows[real, 1]).astype(int)  # A synthetic atom is no element.

@@ -1,7 +1,5 @@
 """Inputs that SIESTA would run without complaint, to a result that nobody meant."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Collection, Mapping

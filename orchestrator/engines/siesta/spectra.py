@@ -1,7 +1,5 @@
 """SIESTA's levels, bands and densities of states."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +53,7 @@ def read_eigenvalues(path: Path) -> tuple[float, Array, int]:
             raise ValueError
         if not np.isfinite(table).all():
             raise ValueError
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise InputError(f"{path}: not a whole SIESTA eigenvalue file; was the run cut off?") from None
     return fermi, np.sort(table.reshape(points, 2 if spin == 2 else 1, -1)), spin
 
@@ -86,7 +84,7 @@ def read_bands(folder: Path) -> Bands | None:
         body = [line for line, tick in zip(lines, ticks, strict=True) if not tick][head + 1 :]
         width = columns + bands * (spins := 2 if spins == 2 else 1)
         table = _numbers(" ".join(body))[: points * width].reshape(points, width)
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise InputError(f"{path}: not a whole SIESTA bands file; was the run cut off?") from None
     steps = np.linalg.norm(np.diff(table[:, :columns], axis=0, prepend=table[:1, :columns]), axis=1)
     corners = [(float(tick[1]) / ANGSTROM_PER_BOHR, tick[2].strip()) for tick in ticks if tick]

@@ -1,20 +1,18 @@
 """ASE's atoms in an fdf input, and the k-points that they need."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from ase import Atoms
+lazy from ase.data import atomic_masses, covalent_radii
+lazy from ase.neighborlist import primitive_neighbor_list
+lazy from ase.units import fs
 
 from orchestrator.engines.siesta import physics
 from orchestrator.errors import InputError
 from orchestrator.formats.fdf.deck import ANGSTROM_PER_BOHR, Deck
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 CELL = ("LatticeConstant", "LatticeVectors", "LatticeParameters", "SuperCell")
 _COORDINATES = ("AtomicCoordinatesFormat", "AtomicCoordinatesAndAtomicSpecies", "AtomicCoordinatesOrigin")
@@ -106,8 +104,6 @@ def _constraints(atoms: Atoms) -> list[str]:
 
 def own_masses(atoms: Atoms) -> list[float] | None:
     """The masses, if any differs from its element's by more than tables do."""
-    from ase.data import atomic_masses
-
     masses = atoms.arrays.get("masses")
     if masses is None or np.allclose(masses, atomic_masses[atoms.numbers], rtol=1e-3):
         return None
@@ -116,8 +112,6 @@ def own_masses(atoms: Atoms) -> list[float] | None:
 
 def with_velocities(atoms: Atoms, species: Sequence[object]) -> str | None:
     """A .XV file, the only way to give SIESTA velocities, or None if the atoms are at rest."""
-    from ase.units import fs
-
     if not atoms.has("momenta") or not atoms.get_momenta().any():
         return None
     if not atoms.cell.rank:
@@ -150,15 +144,11 @@ def periodic_axes(atoms: Atoms) -> NDArray[np.bool_]:
 
 def bond_radii(atoms: Atoms) -> NDArray[np.float64]:
     """Two atoms are bonded within the sum of theirs."""
-    from ase.data import covalent_radii
-
     return np.asarray(1.3 * covalent_radii[atoms.numbers])
 
 
 def _endless_bonds(atoms: Atoms) -> NDArray[np.bool_]:
     """Walk the bonds, noting the image that each atom is met in. To meet it in two is to cross the cell."""
-    from ase.neighborlist import primitive_neighbor_list
-
     radii = bond_radii(atoms)
     first, second, shifts = primitive_neighbor_list("ijS", [True] * 3, atoms.cell.array, atoms.positions, radii)
     starts = np.searchsorted(first, np.arange(len(atoms) + 1))

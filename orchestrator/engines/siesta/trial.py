@@ -1,7 +1,5 @@
 """Short runs of SIESTA, which show a bad input before any job is spent on it."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import shutil

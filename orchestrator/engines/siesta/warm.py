@@ -1,7 +1,5 @@
 """Starting a point of a sweep from the densities of its finished neighbours."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """The structure that an fdf file describes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 
@@ -53,7 +51,7 @@ def _atoms(deck: Deck) -> Atoms:
         **dict.fromkeys(("fractional", "scaledbylatticevectors"), cell),
     }
     form = deck.word("AtomicCoordinatesFormat", "Bohr")
-    if not np.any(frame := frames.get(packed(form), 0)):
+    if not np.any(frame := frames.get(packed(form), np.zeros((3, 3)))):
         raise ValueError(f"AtomicCoordinatesFormat {form[:30]} is not known, or needs LatticeVectors")
     positions = (table[:count, :3] + _table(deck, "AtomicCoordinatesOrigin", 3).sum(axis=0)) @ frame
     return Atoms([int(species[each]) for each in table[:count, 3]], positions, cell=cell, pbc=cell.any())

@@ -1,7 +1,5 @@
 """The options and blocks of an fdf input, looked up as SIESTA looks them up."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass

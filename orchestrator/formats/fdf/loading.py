@@ -1,7 +1,5 @@
 """Reading a user's fdf file: its includes and redirects, and the values of one point of a sweep."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """How a pilot launches a Firework: with FireWorks' Rocket, and a quicker LaunchPad for our own."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Mapping

@@ -3,10 +3,9 @@
 Each of our Fireworks is a workflow of its own, so adding or requeueing one needs no lock.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from pymongo import IndexModel
 
 from orchestrator.host.workspace import WORKSPACE_VARIABLE
 from orchestrator.store.adapter.tickets import HELD, OURS, SEEDS, Kind, Ticket, Wanted, task_name
-from orchestrator.store.base import Table, batches, now, patient, token
+from orchestrator.store.base import Table, now, patient, token
 
 _CLAIM_ORDER = [("spec._priority", -1), ("created_on", 1)]
 _CLAIM_INDEX = [("state", -1), *_CLAIM_ORDER]
@@ -107,7 +106,7 @@ class Queue(Table):
         self._delete({**SEEDS, "spec.parameters.name": campaign})
 
     def _delete(self, query: Mapping[str, Any]) -> None:
-        for batch in batches(self.db.fireworks.find(query, {"fw_id": True}), 5000):
+        for batch in batched(self.db.fireworks.find(query, {"fw_id": True}), 5000):
             ids = [firework["fw_id"] for firework in batch]
             self.db.fireworks.delete_many({**query, "fw_id": {"$in": ids}})
             gone = list(set(ids).difference(self.db.fireworks.distinct("fw_id", {"fw_id": {"$in": ids}})))
@@ -277,7 +276,7 @@ class Queue(Table):
         self._move({"spec.campaign_name": campaign, "state": "FIZZLED", "spec.failure": {"$exists": True}}, "ARCHIVED")
 
     def _move(self, query: Mapping[str, Any], state: str) -> None:
-        for batch in batches([each["fw_id"] for each in self.db.fireworks.find(query, {"fw_id": True})], 5000):
+        for batch in batched([each["fw_id"] for each in self.db.fireworks.find(query, {"fw_id": True})], 5000):
             self._set_workflows(batch, state)
             archived = {"$concatArrays": ["$archived_launches", "$launches"]}
             changes: dict[str, Any] = {"state": state, "archived_launches": archived, "launches": []}

@@ -1,7 +1,5 @@
 """Fireworks as the rest of the code sees them, and the queries that find them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Collection, Mapping

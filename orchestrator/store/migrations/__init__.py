@@ -4,8 +4,6 @@ A migration changes one document at a time, on condition of the format that it r
 killed is simply run again.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

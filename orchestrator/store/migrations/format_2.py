@@ -1,7 +1,5 @@
 """Format 2 gives each campaign its own uses of a job, and notes what made each job's features and each model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

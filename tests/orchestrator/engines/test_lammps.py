@@ -118,7 +118,7 @@ def test_a_sites_own_potential_file_gives_the_same_run(tmp_path):
     with pytest.raises(InputError, match=r"CH\.airebo is missing"):
         calculation().potential_hash(Site(**site))
     # OpenKIM's library holds, as plain bytes, the file that LAMMPS distributes.
-    (library,) = BIN.parent.glob(f"lib/openkim-models/*/{AIREBO.kim_model}/*.so")
+    (library,) = (BIN / "lmp").resolve().parents[1].glob(f"lib/openkim-models/*/{AIREBO.kim_model}/*.so")
     (own / "CH.airebo").write_bytes(re.search(rb"# DATE: 2011[\t\n -~]+", library.read_bytes())[0])
     run(calculation(), tmp_path / "kim/1")
     run(calculation(), tmp_path / "own/1", **site)

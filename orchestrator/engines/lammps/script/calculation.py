@@ -1,7 +1,5 @@
 """A user's own LAMMPS script as a calculation."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re
@@ -17,6 +15,7 @@ from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.engines.lammps.script.sources import UsersFolder, clean
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
+lazy from orchestrator.engines.lammps.script.job import refusal, run
 
 
 class LammpsScript(ScriptInput):
@@ -96,16 +95,12 @@ class LammpsScript(ScriptInput):
 
     def check(self, site: Site) -> None:
         """Let LAMMPS read the script, with its runs skipped."""
-        from orchestrator.engines.lammps.script.job import refusal
-
         self.refuse_unusable(self.scan())
         if error := refusal(self, site):
             raise InputError(f"LAMMPS refuses {self.main}:\n{error}")
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         """Run under custodian."""
-        from orchestrator.engines.lammps.script.job import run
-
         return run(self, attempt)
 
 

@@ -1,26 +1,21 @@
 """What a user's script leaves in its job's folder."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from ase import Atoms
+lazy from ase.calculators.lammps import convert
 
 from orchestrator.engines.lammps import thermo
 from orchestrator.engines.lammps.script.sources import UsersFolder
 from orchestrator.engines.lammps.script.system import element_of_mass
 from orchestrator.errors import InputError
 from orchestrator.formats.dumps import Dump
-
-if TYPE_CHECKING:
-    from ase import Atoms
-
-    from orchestrator.formats.frames import Frame
+lazy from orchestrator.formats.frames import Frame
 
 RECORD = "hexworks.json"
 FINAL = "hexworks.final.bin"
@@ -76,8 +71,6 @@ class ScriptRun:
         """The element of each atom type, as far as the script names it or its mass shows it."""
         if self._final is None or self.units == "lj":
             return self._named
-        from ase.calculators.lammps import convert
-
         masses = np.unique(self._final.column("type", "mass"), axis=0)
         found = {int(kind): element_of_mass(convert(mass, "mass", self.units, "ASE")) for kind, mass in masses}
         return {kind: name for kind, name in found.items() if name} | self._named
@@ -90,8 +83,6 @@ class ScriptRun:
                 "nothing, has over a million atoms, or the file was cleaned away. "
                 "Pass on a file from `write_data` instead"
             )
-        from ase.calculators.lammps import convert
-
         frame = self._final
         positions, cell = (
             convert(each, "distance", self._real_units(), "ASE")
@@ -132,8 +123,6 @@ class ScriptRun:
         pbc: np.ndarray,
         given: Mapping[int, str] | None,
     ) -> Atoms:
-        from ase import Atoms
-
         known = {str(kind): name for kind, name in {**self.elements, **(given or {})}.items()}
         if unknown := sorted({kind for kind in types.tolist() if kind.isdigit()} - set(known)):
             raise InputError(

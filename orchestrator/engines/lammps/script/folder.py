@@ -1,7 +1,5 @@
 """Lays a job's folder out so that a script finds what it would by hand, and writes nowhere else."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping

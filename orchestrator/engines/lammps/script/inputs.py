@@ -1,13 +1,13 @@
 """A user's own LAMMPS script, with its files and values."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from ase import Atoms
 
 from orchestrator.engines.calculation import Estimate, structure_hash
 from orchestrator.engines.lammps import datafile
@@ -19,9 +19,6 @@ from orchestrator.engines.lammps.script.scan import Scan
 from orchestrator.engines.lammps.script.sources import Stored
 from orchestrator.errors import InputError
 from orchestrator.host.files import file_hash
-
-if TYPE_CHECKING:
-    from ase import Atoms
 
 KEY = re.compile(r"[A-Za-z0-9_]+")
 VALUE = re.compile(r"[\w.+\-/:@=,%^*]{1,1000}")

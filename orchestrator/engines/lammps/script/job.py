@@ -1,7 +1,5 @@
 """The custodian job that runs a user's script. No correction here touches its physics."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The account of what a script reads and writes, kept while it is followed."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Follows a script as LAMMPS would, without simulating. Where only the simulation can decide, it goes both ways."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping

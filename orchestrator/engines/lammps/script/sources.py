@@ -1,7 +1,5 @@
 """Where a script's files are: in the user's folder, or among the stored copies."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -1,15 +1,14 @@
 """What a script says about its atoms: units, elements, and how much there is to simulate."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from ase import Atoms
+lazy from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from orchestrator.engines.calculation import Estimate
 from orchestrator.engines.lammps import datafile
@@ -20,9 +19,7 @@ from orchestrator.engines.lammps.script.sources import clean
 from orchestrator.engines.lammps.script.ways import Step
 from orchestrator.errors import InputError
 from orchestrator.formats.compressed import beginning
-
-if TYPE_CHECKING:
-    from ase import Atoms
+lazy from orchestrator.formats.elements import of_mass
 
 SIZING = {"run", "minimize", "lattice", "region", "create_atoms", "replicate", "pair_style", "dump", "restart"}
 """The commands from which a job's cost is estimated, besides those that read files."""
@@ -42,10 +39,6 @@ def setting(scan: Scan, command: str, default: str) -> str:
 
 def element_of_mass(amu: float) -> str | None:
     """The element of that mass, if there is just one."""
-    from ase.data import chemical_symbols
-
-    from orchestrator.formats.elements import of_mass
-
     try:
         return chemical_symbols[of_mass(round(amu, 5))]
     except ValueError:
@@ -54,8 +47,6 @@ def element_of_mass(amu: float) -> str | None:
 
 def named_elements(scan: Scan) -> dict[int, str]:
     """The element of each atom type that the script, or an eam file, names."""
-    from ase.data import chemical_symbols
-
     symbols, named = set(chemical_symbols[1:]), {}
     for step in scan.steps:
         words, names = step.words, []
@@ -91,8 +82,6 @@ def data_files(scan: Scan) -> list[str]:
 
 def data_for(scan: Scan, atoms: Atoms) -> str:
     """The atoms as a data file for this script, with each element under the type that the script gives it."""
-    from ase.data import atomic_masses, atomic_numbers
-
     units, style = setting(scan, "units", "lj"), setting(scan, "atom_style", "atomic")
     if units == "lj" or style not in ("atomic", "charge"):
         raise InputError(

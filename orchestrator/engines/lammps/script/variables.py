@@ -1,7 +1,5 @@
 """A script's variables, as far as they can be known before it runs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

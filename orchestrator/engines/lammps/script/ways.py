@@ -1,7 +1,5 @@
 """Where a script has come to, on one of the ways that it may take."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
