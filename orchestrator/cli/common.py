@@ -61,6 +61,8 @@ class Refusals:
         """Bad input ends the block, and not the command."""
         try:
             yield
+        except BrokenPipeError:  # As after `| head`, which is no fault of this input.
+            raise
         except (InputError, OSError) as error:
             self._count += 1
             typer.echo(f"error: {error}", err=True)

@@ -33,9 +33,8 @@ def _svg(figure: Figure) -> str:
     for axes in figure.axes:
         for each in axes.collections:
             colours = each.get_array()
-            each.set_rasterized(
-                max(np.size(each.get_offsets()) // 2, 0 if colours is None else colours.size) > _MOST_POINTS
-            )
+            if max(np.size(each.get_offsets()) // 2, 0 if colours is None else colours.size) > _MOST_POINTS:
+                each.set_rasterized(True)
         for line in axes.lines:
             line.set_rasterized(line.get_linestyle() == "None" and np.size(line.get_xdata()) > _MOST_POINTS)
     figure.savefig(file := io.BytesIO(), format="svg", dpi=300, metadata={"Date": None})

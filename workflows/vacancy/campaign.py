@@ -124,11 +124,12 @@ class VacancyCampaign(Campaign[VacancyParameters]):
             f"{p.temperature_k:g} K and {100 * p.strain:g}% biaxial strain. z was recorded every 50 fs in the NVT "
             f"ensemble, {recorded}. Any ingested runs keep their own conditions. "
             "The paper's method sums spectral energies over cells for logistic regression. Such sums also "
-            "count atoms, so it is shown beside a control in which every atom has the same energy. Our detector sees "
-            "only a Gaussian-weighted mean of the atoms' variances, which holds no count. A defect is found if a "
-            "report of its kind lies within 1.42 Å of it, matched one to one. Test sheets had no part in training or "
-            "in any choice. Jobs ran under FireWorks (Jain et al., Concurrency Computat. 27, 5037, 2015) and "
-            "custodian, through hexworks."
+            "count atoms, so it is shown beside a control in which every atom has the same energy. TA is the share "
+            "of all queries that it answers rightly, TPR of those with a vacancy, and TNR of those without. Our "
+            "detector sees only a Gaussian-weighted mean of the atoms' variances, which holds no count. A defect is "
+            "found if a report of its kind lies within 1.42 Å of it, matched one to one. Test sheets had no part in "
+            "training or in any choice. Jobs ran under FireWorks (Jain et al., Concurrency Computat. 27, 5037, 2015) "
+            "and custodian, through hexworks."
         )
 
     @staticmethod

@@ -25,7 +25,9 @@ Meshes = list[dict[str, Any]]
 
 def draw_map(axes: Axes, probe: ProbeMap, found: Array | None, truth: Array | None, title: str) -> None:
     """A probe map on a logarithmic scale. Circles are true defects, + a reported vacancy and x a Stone-Wales one."""
-    axes.pcolormesh(probe.x, probe.y, probe.msd.T, norm=LogNorm() if np.nanmin(probe.msd) > 0 else None, cmap="magma")
+    norm = LogNorm() if np.nanmin(probe.msd) > 0 else None
+    mesh = axes.pcolormesh(probe.x, probe.y, probe.msd.T, norm=norm, cmap="magma")
+    axes.figure.colorbar(mesh, ax=axes, label="msd (Å²)", shrink=0.8)
     if truth is not None:
         axes.scatter(truth[:, 0], truth[:, 1], s=130, facecolors="none", edgecolors="white", linewidths=1)
     if found is not None:
