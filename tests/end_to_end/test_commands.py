@@ -151,3 +151,9 @@ def test_the_parameter_reference_is_up_to_date():
     spec = importlib.util.spec_from_file_location("make_parameters", CHECKOUT / "docs/make_parameters.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     assert (CHECKOUT / "docs/parameters.md").read_text() == module.page() + "\n", "run `make docs`"
+
+
+def test_the_engines_import_only_what_planning_needs():
+    engines = "orchestrator.engines.lammps, orchestrator.engines.siesta"
+    code = f"import sys, {engines}; print(*{{'scipy', 'custodian'}} & set(sys.modules))"
+    assert not subprocess.check_output([sys.executable, "-c", code]).strip()

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 lazy from scipy.io import FortranFile
 lazy from scipy.sparse import csr_array
 
+type Sparse = csr_array
+"""A dataclass evaluates its annotations, and would import scipy for the name itself."""
+
 
 @dataclass(frozen=True)
 class Start:
     """A better first guess than neutral atoms. It changes the path of the SCF, not where it ends."""
 
-    density: csr_array
+    density: Sparse
     """At Γ, in SIESTA's order of orbitals. If its charge is off by 1e-4, SIESTA does not mix the first step."""
     first_weight: float
     """The mixing weight of the first step, before Pulay's method has a history."""
