@@ -1,7 +1,5 @@
 """Flakes with their gaps, for the benchmarks that train on them."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from analysis.gap.tight_binding import Solution
@@ -13,10 +11,25 @@ from workflows.gap.commands import predictor
 from workflows.gap.parameters import FlakeSet
 
 
+def _all_shipped() -> list[Sample]:
+    """Their cost is their CPU time, since many ran at a low priority."""
+    return [
+        Sample("", "", 0, each["inputs"], each["result"], each["features"], each.get("cpu_seconds", 0), None)
+        for each, *_ in archive.read(GapCampaign.published).values()
+    ]
+
+
 def small() -> list[Sample]:
     """The shipped C62H20 flakes, with SIESTA's gaps."""
-    records = [each for each, *_ in archive.read(GapCampaign.published).values() if each["inputs"]["rows"] == 5]
-    return [Sample("", "", 0, each["inputs"], each["result"], each["features"], 0, None) for each in records]
+    return [each for each in _all_shipped() if each.inputs["rows"] == 5]
+
+
+def shipped(flakes: list[selection.Inputs]) -> list[Sample]:
+    """These flakes, with SIESTA's gaps."""
+    by_species = {each.inputs["species"]: each for each in _all_shipped()}
+    if missing := sum(each["species"] not in by_species for each in flakes):
+        raise SystemExit(f"{missing} of {len(flakes)} flakes are not in {GapCampaign.published}")
+    return [by_species[each["species"]] for each in flakes]
 
 
 def large(count: int) -> list[Sample]:
