@@ -175,7 +175,7 @@ def test_chaos_gives_the_results_of_a_calm_run(lab):
         for job in Selftest(SelftestParameters(name="x", jobs=jobs)).jobs()
     ]
     assert [row["value"] for row in sorted(lab.json("results", "selftest"), key=lambda row: row["index"])] == calm
-    assert lab.db.models.find_one()["metrics"] == {"count": jobs, "mean": sum(calm) / jobs}
+    assert lab.db.models.find_one()["metrics"] == {"count": jobs, "mean": pytest.approx(sum(calm) / jobs, rel=1e-12)}
     assert lab.db.jobs.count_documents({"losses": {"$gt": 0}}) > 20
 
 
