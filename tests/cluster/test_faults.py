@@ -1,12 +1,13 @@
 """Faults that need root, namespaces or minutes."""
 
 import contextlib
+import operator
 import os
 import random
 import signal
 import subprocess
 import time
-from functools import partial
+from functools import partial, reduce
 
 import psutil
 import pytest
@@ -175,7 +176,8 @@ def test_chaos_gives_the_results_of_a_calm_run(lab):
         for job in Selftest(SelftestParameters(name="x", jobs=jobs)).jobs()
     ]
     assert [row["value"] for row in sorted(lab.json("results", "selftest"), key=lambda row: row["index"])] == calm
-    assert lab.db.models.find_one()["metrics"] == {"count": jobs, "mean": pytest.approx(sum(calm) / jobs, rel=1e-12)}
+    # Added one by one, as the campaign does. `sum` makes up for rounding.
+    assert lab.db.models.find_one()["metrics"] == {"count": jobs, "mean": reduce(operator.add, calm) / jobs}
     assert lab.db.jobs.count_documents({"losses": {"$gt": 0}}) > 20
 
 

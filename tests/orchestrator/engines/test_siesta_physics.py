@@ -81,7 +81,7 @@ def test_forces_and_stress_are_the_slopes_of_the_energy(tmp_path):
     moved, stretched = sheet.copy(), sheet.copy()
     moved.positions[0, 0] += 0.01
     stretched.set_cell(sheet.cell.array * [1, 1.002, 1], scale_atoms=True)
-    first, second, third = map(energy, (sheet, moved, stretched), "abc", strict=False)
+    first, second, third = map(energy, (sheet, moved, stretched), "abc", strict=True)
     slope = (second["energy_ev"] - first["energy_ev"]) / 0.01
     assert (first["forces"][0][0] + second["forces"][0][0]) / 2 == pytest.approx(-slope, rel=0.02)
     slope = (third["energy_ev"] - first["energy_ev"]) / 0.002 / sheet.get_volume()
