@@ -1,14 +1,14 @@
 """Flakes with their gaps, for the benchmarks that train on them."""
 
-from itertools import islice
+from pathlib import Path
 
-from analysis.gap.tight_binding import Solution
+import workflows
 from orchestrator.dataset import Sample
 from orchestrator.results import archive
+from orchestrator.validation import read_yaml
 from workflows.gap import selection
 from workflows.gap.campaign import GapCampaign
-from workflows.gap.commands import predictor
-from workflows.gap.parameters import FlakeSet
+from workflows.gap.parameters import GapParameters
 
 
 def _all_shipped() -> list[Sample]:
@@ -32,10 +32,8 @@ def shipped(flakes: list[selection.Inputs]) -> list[Sample]:
     return [by_species[each["species"]] for each in flakes]
 
 
-def large(count: int) -> list[Sample]:
-    """C166H34 flakes drawn as in the paper. They are model-labelled, by the shipped tight binding."""
-    samples, parameters = [], predictor().parameters
-    for inputs in islice(selection.draw(FlakeSet(count=count, rows=9, columns=7), 0, False, set()), count):
-        result = {"gap_ev": Solution(selection.terms_of(inputs), parameters).gap_ev, "levels_ev": []}
-        samples.append(Sample("", "", 0, inputs, result, selection.features(inputs, result), 0, None))
-    return samples
+def of_the_paper() -> tuple[list[selection.Inputs], list[selection.Inputs]]:
+    """The training and test flakes of workflows/paper/gap.yaml."""
+    parameters = read_yaml(Path(workflows.__file__).with_name("paper") / "gap.yaml")["spec"]["parameters"]
+    sets = selection.generated(GapParameters.model_validate(parameters))[0]
+    return sets["train"], sets["test"]

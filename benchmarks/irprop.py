@@ -26,8 +26,8 @@ print(time.process_time() - started, errors[-1])
 
 
 def run(quick: bool) -> Iterator[Row]:
-    """The targets are the shipped model's gaps."""
-    epochs, samples = 300 if quick else 1000, flakes.large(800)
+    """On the training flakes of workflows/paper/gap.yaml."""
+    epochs, samples = 300 if quick else 1000, flakes.shipped(flakes.of_the_paper()[0])
     inputs = np.array([site_codes(each.inputs["species"]) for each in samples])
     targets = np.array([each.result["gap_ev"] for each in samples])
     with timed() as cost:

@@ -1,28 +1,19 @@
 """Tight binding on the 100 test flakes of workflows/paper/gap.yaml, fitted to a few of its training flakes."""
 
-from __future__ import annotations
-
-from pathlib import Path
-
 import numpy as np
 
-import workflows
 from benchmarks import flakes
-from orchestrator.validation import read_yaml
 from workflows.gap import selection, training
-from workflows.gap.parameters import GapParameters
 
 TRAINING_FLAKES = 72
 
 
 def chosen() -> tuple[list[selection.Inputs], list[selection.Inputs]]:
     """Training flakes at even steps of the BN fraction, whatever their gaps, and the test flakes."""
-    parameters = read_yaml(Path(workflows.__file__).with_name("paper") / "gap.yaml")["spec"]["parameters"]
-    sets = selection.generated(GapParameters.model_validate(parameters))[0]
-    left, picked = sets["train"], []
+    (left, test), picked = flakes.of_the_paper(), []
     for wanted in np.linspace(1, 0, TRAINING_FLAKES):
         picked.append(left.pop(int(np.argmin([abs(each["bn_fraction"] - wanted) for each in left]))))
-    return picked, sets["test"]
+    return picked, test
 
 
 def run(quick: bool) -> None:

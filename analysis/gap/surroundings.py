@@ -35,7 +35,7 @@ class Surroundings:
         heavy, other = np.repeat(np.arange(flake.size), 3), flake.neighbours.ravel()
         light = other >= flake.size
         self._bonds = np.concatenate([heavy, other[light]]), np.concatenate([other, heavy[light]])
-        self._bonded = csr_array((np.ones(len(self._bonds[0])), self._bonds), shape=(atoms, atoms))
+        self.bonded = csr_array((np.ones(len(self._bonds[0])), self._bonds), shape=(atoms, atoms))
         ideal = np.where((species[np.array(self._bonds)] == HYDROGEN).any(axis=0), _HYDROGEN_BOND, BOND)
         self._strains = np.linalg.norm(positions[self._bonds[1]] - positions[self._bonds[0]], axis=1) - ideal
         self._pi = np.pad(self.solution.density_matrix(), (0, atoms - flake.size))
@@ -49,7 +49,7 @@ class Surroundings:
         shells = np.searchsorted(SHELL_EDGES[1:-1], lengths)
         self.classes: Index = np.ravel_multi_index((species[self.first], species[self.second], shells), CLASSES)
         self._stretch = np.where(shells, lengths - (SHELL_EDGES[shells] + SHELL_EDGES[shells + 1]) / 2, 0)
-        self.shares: Array = np.where(shells, 1.0, 0.5 / self._bonded.sum(axis=1)[self.first])
+        self._shares: Array = np.where(shells, 1.0, 0.5 / self.bonded.sum(axis=1)[self.first])
         """A matrix is the sum of these shares of the blocks, and of their transposes."""
 
         # Mirror images are made alike: the first atom's bonds are always turned the same way from the axis.
@@ -63,7 +63,7 @@ class Surroundings:
         return np.asarray(steps / abs(steps))
 
     @cached_property
-    def turns(self) -> Array:
+    def _turns(self) -> Array:
         """(pairs, 13, 13): `turns @ block @ turns.T` is a block in its pair's frame."""
         turns, orbitals, phases = (
             np.zeros((len(self._axes), len(M), len(M))),
@@ -84,16 +84,30 @@ class Surroundings:
         (start, end), kinds = self._bonds, np.eye(4)[self.flake.species, 1:]
         drop = self._potentials[end] - self._potentials[start]
         of_bonds = np.column_stack(
-            [kinds[end], (self._bonded @ kinds)[end], self._strains, drop, self._pi[start, end], self._pi[end, end]]
+            [kinds[end], (self.bonded @ kinds)[end], self._strains, drop, self._pi[start, end], self._pi[end, end]]
         )
-        sums, moments = (np.zeros((len(kinds), of_bonds.shape[1]), dtype) for dtype in (float, complex))
-        np.add.at(sums, start, of_bonds)
-        np.add.at(moments, start, of_bonds * self._directions(start, end)[:, None])
-        inputs = [np.ones(len(self._axes)), self._stretch, self._pi[self.first, self.second], self._lattice.real]
+        of_pairs = [np.ones(len(self._axes)), self._stretch, self._pi[self.first, self.second], self._lattice.real]
+        return np.column_stack([*of_pairs, self._at_ends(self._pi.diagonal(), of_bonds)])
+
+    def for_fields(self, fields: Array) -> Array:
+        """(pairs, inputs): fields (atoms, n) at each end, and how they change along its bonds."""
+        return self._at_ends(fields, fields[self._bonds[1]] - fields[self._bonds[0]])
+
+    def _at_ends(self, of_atoms: Array, of_bonds: Array) -> Array:
+        """For each end of each pair: its own values, and its bonds' sums and first moments in the pair's frame."""
+        sums, moments = (np.zeros((len(of_atoms), of_bonds.shape[1]), dtype) for dtype in (float, complex))
+        np.add.at(sums, self._bonds[0], of_bonds)
+        np.add.at(moments, self._bonds[0], of_bonds * self._directions(*self._bonds)[:, None])
+        inputs = []
         for atom in (self.first, self.second):
             turned = moments[atom] / self._axes[:, None]
-            inputs += [self._pi[atom, atom], sums[atom], turned.real, turned.imag * self._handedness[:, None]]
+            inputs += [of_atoms[atom], sums[atom], turned.real, turned.imag * self._handedness[:, None]]
         return np.column_stack(inputs)
+
+    @cached_property
+    def susceptibility(self) -> Array:
+        """Pi electrons that leave each atom per eV on each."""
+        return np.pad(self.solution.susceptibility().astype(float), (0, len(self.flake.species) - self.flake.size))
 
     @cached_property
     def coulomb(self) -> Array:
@@ -119,7 +133,7 @@ class Surroundings:
         Some are local. The others make a local potential, or that of tight binding, whatever lies further off.
         The pi electrons screen that, so it is known far better than the charges that make it.
         """
-        kinds, bonded = np.eye(4)[self.flake.species], self._bonded
+        kinds, bonded = np.eye(4)[self.flake.species], self.bonded
 
         def by_species(values: Array) -> Array:
             return np.asarray(values[:, :, None] * kinds[:, None]).reshape(len(kinds), -1)
@@ -142,19 +156,38 @@ class Surroundings:
         return np.asarray((np.cumsum(counts) - counts)[self.flake.order])
 
     @cached_property
+    def owners(self) -> Index:
+        """Each orbital's atom."""
+        atoms = np.argsort(self.flake.order)
+        return np.repeat(atoms, ORBITALS[self.flake.species][atoms])
+
+    @cached_property
     def frontier(self) -> Index:
         """Each atom's first p_z orbital, or for hydrogen its first s."""
         return np.asarray(self.offsets + np.where(self.flake.species == HYDROGEN, 0, 3))
 
     @cached_property
-    def places(self) -> tuple[NDArray[np.bool_], Index, Index]:
+    def _places(self) -> tuple[NDArray[np.bool_], Index, Index]:
         """Which elements of the blocks (pairs, 13, 13) exist, and their rows and columns in a matrix."""
         counts, orbitals = ORBITALS[self.flake.species], np.arange(len(M))
         exists = (orbitals < counts[self.first, None])[:, :, None] & (orbitals < counts[self.second, None])[:, None]
         pair, row, column = np.nonzero(exists)
         return exists, self.offsets[self.first[pair]] + row, self.offsets[self.second[pair]] + column
 
+    def blocks(self, matrix: csr_array) -> Array:
+        """(pairs, 13, 13) of a symmetric matrix, in their pairs' frames."""
+        exists, rows, columns = self._places
+        blocks = np.zeros(exists.shape)
+        blocks[exists] = matrix[rows, columns]
+        return np.asarray(self._turns @ blocks @ self._turns.mT)
+
+    def matrix(self, blocks: Array) -> csr_array:
+        """The symmetric matrix with these blocks."""
+        exists, *places = self._places
+        half = csr_array(((self._shares[:, None, None] * self._turns.mT @ blocks @ self._turns)[exists], places))
+        return half + half.T
+
     def electrons(self, densities: Array, overlaps: Array) -> Array:
         """Each atom's Mulliken population above its valence, from blocks in their pairs' frames."""
-        halves = self.shares * np.einsum("pij,pij->p", densities, overlaps)
+        halves = self._shares * np.einsum("pij,pij->p", densities, overlaps)
         return np.bincount(np.concatenate([self.first, self.second]), np.tile(halves, 2)) - VALENCE[self.flake.species]

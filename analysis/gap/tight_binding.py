@@ -216,6 +216,10 @@ class Solution:
         """An electron's energy in the field of those charges, at each atom in the skeleton's order."""
         return np.asarray(self._kernel.screened @ self._electrons())
 
+    def susceptibility(self) -> Matrix:
+        """See Spectrum.susceptibility."""
+        return self._spectrum.susceptibility()
+
     def density_matrix(self) -> Array:
         """Of the pi electrons: populations on the diagonal, and bond orders beside it."""
         orbitals = self._spectrum.orbitals

@@ -1,19 +1,17 @@
 """How vacancies soften graphene: a whole campaign, outside hexworks."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from ase.build import graphene_nanoribbon
 from pydantic import Field
+lazy from matplotlib.figure import Figure
 
 from orchestrator.campaign import Campaign, Job, Parameters, Run
 from orchestrator.dataset import Dataset
 from orchestrator.engines.lammps import AIREBO, Lammps, Stage
 from orchestrator.models import Model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 STRAIN = 0.01
 N_PER_M = 1e-5  # One bar times one Å.

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -81,6 +82,8 @@ class EngineJob[C: ExternalCalculation](Logged, custodian.Job):
         self.work = attempt.folder
         """Where the engine starts: the attempt's folder, or one inside it."""
         self.process: Guarded | None = None
+        self.answer: Callable[[], bytes] | None = None
+        """For a run that reads its standard input as it goes: whatever it waits for now."""
         self._staged: dict[Path, tuple[int, ...]] = {}
         self._saves = Saves(attempt.home) if attempt.home else None
 
@@ -162,7 +165,10 @@ class EngineJob[C: ExternalCalculation](Logged, custodian.Job):
         if self._saves:
             self._saves.keep(lambda: (self.checkpoint(), len(self.attempt.corrections)), copy)
 
-    def _save_if_due(self) -> None:
+    def _meanwhile(self) -> None:
+        if self.answer and self.process and self.process.stdin and (said := self.answer()):
+            with contextlib.suppress(BrokenPipeError):  # The engine's end is seen at the next poll.
+                self.process.stdin.write(said)
         if self._saves and self._saves.is_due():
             self._save()
 
@@ -186,7 +192,8 @@ class EngineJob[C: ExternalCalculation](Logged, custodian.Job):
         with (self.folder / OUTPUT).open("wb") as output:
             arguments = command, self.work, output, self.environment, self.checkpoint
             across_nodes = len(set(Placement.held.hosts)) > 1
-            self.process = _Engine(*arguments, across_nodes, meanwhile=self._save_if_due)
+            stdin = subprocess.PIPE if self.answer else subprocess.DEVNULL
+            self.process = _Engine(*arguments, across_nodes, stdin, meanwhile=self._meanwhile)
         return self.process
 
     def terminate(self, directory: str = "./") -> None:

@@ -41,6 +41,7 @@ class Guarded(subprocess.Popen[bytes]):
         environment: Mapping[str, str] | None = None,
         checkpoint: Callable[[], object] = lambda: None,
         across_nodes: bool = False,
+        stdin: int = subprocess.DEVNULL,
     ) -> None:
         self._checkpoint = checkpoint
         self._seen: list[object] = []
@@ -56,7 +57,8 @@ class Guarded(subprocess.Popen[bytes]):
                 command,
                 cwd=folder,
                 env=for_child(environment, across_nodes),
-                stdin=subprocess.DEVNULL,
+                bufsize=0,
+                stdin=stdin,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 process_group=self._watchdog.pid,
@@ -101,6 +103,8 @@ class Guarded(subprocess.Popen[bytes]):
     def _kill_group(self) -> None:
         os.killpg(self._watchdog.pid, signal.SIGKILL)
         self._watchdog.communicate()
+        if pipe := getattr(self, "stdin", None):
+            pipe.close()
 
 
 @cache

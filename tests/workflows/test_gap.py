@@ -8,6 +8,7 @@ from ase.build import graphene
 from scipy.spatial.transform import Rotation
 
 from orchestrator.engines.calculation import Attempt
+from orchestrator.engines.siesta import read_run
 from orchestrator.errors import InputError
 from orchestrator.host.site import Site
 from tests.support import hexworks
@@ -82,7 +83,22 @@ def test_a_users_flakes_are_laid_flat_and_twins_share_a_side(tmp_path):
 def test_the_default_job_gives_the_gap_of_a_tight_cold_start_in_fewer_steps(tmp_path):
     result = dft.calculation(PAIRS_4, Dft().model_dump()).run(Attempt(tmp_path / "1", Site()))
     assert result["gap_ev"] == pytest.approx(TIGHT_GAP_EV, abs=0.01)
-    assert result["scf_steps"] <= 6
+    assert result["scf_steps"] <= 4
+    assert read_run(tmp_path / "1").gap_ev == result["gap_ev"]
+
+
+def test_the_response_saves_steps_with_bonds_of_other_lengths(tmp_path):
+    """SIESTA does not mix the first step from such a start, whose charge is slightly off."""
+    shape = Lattice(3, 2)
+    flake = shape.atoms(list(shape.distinct(shape.rectangles()))[5])
+    flake.positions[:, :2] = 0.985 * flake.positions[:, :2] + np.random.default_rng(0).normal(0, 0.01, (len(flake), 2))
+    default = dft.calculation(flake, Dft(vacuum=8.5, mesh_cutoff_ry=40).model_dump())
+    guided, alone = (
+        replace(default, start=each).run(Attempt(tmp_path / str(number) / "1", Site()))
+        for number, each in enumerate([default.start, lambda: replace(default.start(), response=None)])
+    )
+    assert guided["gap_ev"] == pytest.approx(alone["gap_ev"], abs=0.01)
+    assert guided["scf_steps"] < alone["scf_steps"]
 
 
 def test_the_start_takes_any_order_and_angle_and_the_mesh_in_blocks_moves_no_level(tmp_path):

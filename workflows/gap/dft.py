@@ -13,10 +13,11 @@ from orchestrator.engines.siesta.structure import mesh_points
 from workflows import PSEUDOPOTENTIALS
 from workflows.gap import SHIPPED
 lazy from analysis.gap.hamiltonian import Array
+lazy from analysis.gap.response import ResponseModel
 lazy from analysis.gap.start import StartModel
 lazy from analysis.gap.surroundings import Surroundings
 
-START = SHIPPED / "start.npz"
+START, RESPONSE = SHIPPED / "start.npz", SHIPPED / "response.npz"
 
 
 def calculation(atoms: Atoms, settings: dict[str, Any]) -> Siesta:
@@ -59,8 +60,14 @@ def with_moments(atoms: Atoms) -> Atoms:
 
 
 @cache
-def _learnt() -> dict[str, Array]:
-    return dict(np.load(START))
+def learnt(path: Path) -> dict[str, Array]:
+    """The arrays of START or RESPONSE."""
+    return dict(np.load(path))
+
+
+def response_model() -> ResponseModel:
+    """As `learn_response` has learnt it."""
+    return ResponseModel(**learnt(RESPONSE))
 
 
 def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
@@ -70,11 +77,11 @@ def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
 
 def first_guess(atoms: Atoms, mesh_cutoff_ry: float) -> Start:
     """For a flake in its box, from what `learn_start` has learnt."""
-    learnt = _learnt()
-    around = surroundings(atoms, learnt["tight_binding"])
-    density = StartModel(learnt["densities"], learnt["overlaps"], learnt["charges"]).density(around)
+    arrays = learnt(START)
+    around = surroundings(atoms, arrays["tight_binding"])
+    density = StartModel(arrays["densities"], arrays["overlaps"], arrays["charges"]).density(around)
     # The smaller the gap, the more charge a small step moves between the edges.
     first_weight = min(0.1, 0.015 + 0.15 * around.solution.gap_ev)
     # SIESTA goes through its mesh faster in blocks of 4 x 4 x 4 points, but would enlarge one that they do not fill.
     options = {} if (mesh_points(atoms, mesh_cutoff_ry) % 4).any() else {"Mesh.SubDivisions": 4}
-    return Start(density, first_weight, weight=0.25, options=options)
+    return Start(density, first_weight, 0.25, options, partial(response_model().change, around))

@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms
 from ase.units import Rydberg
-from scipy.io import netcdf_file
 from scipy.sparse import csr_array
 
 from analysis.gap.hamiltonian import Array
 from analysis.gap.skeleton import skeleton
 from analysis.gap.start import Example, StartModel
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.siesta import Siesta, Start
+from orchestrator.engines.siesta import Siesta, Start, guide
 from orchestrator.host.site import Site
 from orchestrator.models import Model
 from workflows.gap import SHIPPED, dft, selection
@@ -60,10 +59,7 @@ def matrices(calculation: Siesta, folder: Path) -> dict[str, csr_array]:
         replace(calculation, options={**calculation.options, "WriteDMHS.NetCDF": "true"}).run(
             Attempt(folder, Site.model_validate({}))
         )
-    with netcdf_file(folder / "DMHS.nc", mmap=False) as file:
-        stored = {name: variable.data.ravel() for name, variable in file.variables.items()}
-    places = stored["column"] - 1, np.append(stored["row_pointer"], len(stored["column"]))
-    return {name: csr_array((stored[name].astype(float), *places)) for name in ("dm_out", "overlap", "h")}
+    return guide.matrices(folder)
 
 
 def first_levels_ev(calculation: Siesta, start: Start, folder: Path) -> Array:
@@ -79,7 +75,7 @@ def main(folder: Path) -> None:
     for name, atoms, weight in flakes():
         last = matrices(calculation := dft.calculation(atoms, settings), folder / name / "converged" / "run")
         around = dft.surroundings(calculation.atoms, parameters)
-        examples.append(Example.of(around, last["dm_out"], last["overlap"], weight))
+        examples.append(Example(around, around.blocks(last["dm_out"]), around.blocks(last["overlap"]), weight))
         runs.append((calculation, folder / name / "first" / "run", Rydberg * last["h"].diagonal()))
     model, errors = StartModel.fit(examples), []
     for each, (calculation, place, levels) in zip(examples, runs, strict=True):

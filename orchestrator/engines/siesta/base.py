@@ -53,12 +53,19 @@ class SiestaCalculation(ExternalCalculation):
         return self.chosen()
 
     def input_text(self, controls: Mapping[str, Any]) -> str:
-        """The input with a job's numerical choices: fdf `options`, and our mixer if there is a `weight`."""
+        """The input with a job's numerical choices: fdf `options`, and our mixer if there is a `weight`.
+
+        Pulay's method begins after `linear_steps`, with their history.
+        """
         deck = self.deck
         if "weight" in controls:
             weight, first = controls["weight"], min(controls["weight"], controls["first_weight"])
             mixer = ["method pulay", f"history {controls['history']}", f"weight {weight:.5f}"]
             blocks = {"SCF.Mixers": ["main"], "SCF.Mixer.main": [*mixer, f"weight.linear {first:.5f}"]}
+            if steps := controls.get("linear_steps"):
+                linear = ["method linear", f"history {controls['history']}", f"weight {first:.5f}"]
+                blocks["SCF.Mixers"].insert(0, "first")
+                blocks["SCF.Mixer.first"] = [*linear, f"iterations {steps}", "next main"]
             deck = deck.without(deck.starting(*physics.MIXER)).overridden(blocks)
         return deck.overridden(controls["options"]).text()
 

@@ -1,6 +1,6 @@
 """SIESTA's .DM files: a header, the length of each row, each row's columns, then each row's values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,8 @@ lazy from scipy.sparse import csr_array
 
 type Sparse = csr_array
 """A dataclass evaluates its annotations, and would import scipy for the name itself."""
+type Response = Callable[[Sparse, Sparse], Sparse]
+"""From an SCF step's residual and the overlap, the change of the Hamiltonian that would leave no residual."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Start:
     weight: float = 0.3
     options: Mapping[str, object] = field(default_factory=dict)
     """For the run that begins from it. They may save time, but change no number."""
+    response: Response | None = None
+    """Guides the first steps, on one rank of a SIESTA with Lua and NetCDF."""
 
 
 @dataclass(frozen=True)

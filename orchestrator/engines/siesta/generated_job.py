@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.siesta import physics
+from orchestrator.engines.siesta import guide, physics
 from orchestrator.engines.siesta.base import SiestaCalculation
 from orchestrator.engines.siesta.density import Density, Start
 from orchestrator.engines.siesta.handlers import HANDLERS
@@ -41,12 +41,21 @@ class GeneratedJob(SiestaJob):
         if "weight" in self.controls:
             self.controls["weight"] = min(self.controls["weight"], start.weight)
             self.controls["first_weight"] = min(self.controls["first_weight"], start.first_weight)
-        return dict(start.options)
+        if not start.response or not self._can_be_guided():
+            return dict(start.options)
+        self.answer = guide.Guide(self.folder, start.response, self.controls["first_weight"]).answer
+        return {**start.options, **guide.OPTIONS}
+
+    def _can_be_guided(self) -> bool:
+        """A first try at one geometry, on one rank, with no option of the user's that the guide could upset."""
+        attempt, calculation = self.attempt, self.calculation
+        is_plain = self.motion == "none" and attempt.ranks == 1 and not attempt.corrections and not calculation.chosen()
+        return is_plain and all(each in calculation.describe(attempt.site) for each in guide.NEEDS)
 
     def unwanted(self) -> Iterable[Path]:
         """A run for the levels keeps no more than them, unless options may have asked for other files."""
         if not self.levels_only or self.calculation.chosen():
-            return super().unwanted()
+            return [*super().unwanted(), *self.files(guide.FILES if self.answer else ())]
         kept = {INPUT, OUTPUT, "corrections.json", self.file("EIG").name, self.file("XV").name}
         return [path for path in self.folder.iterdir() if path.name not in kept]
 

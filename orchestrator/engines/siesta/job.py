@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.siesta import density, needs, physics, quantities, structure
+from orchestrator.engines.siesta import density, guide, needs, physics, quantities, structure
 from orchestrator.engines.siesta.base import SiestaCalculation
 from orchestrator.engines.siesta.needs import INPUT
 from orchestrator.engines.siesta.outputs import read_run
@@ -75,7 +75,7 @@ class SiestaJob(EngineJob[SiestaCalculation]):
                 (self.folder / name).write_text(source)
             else:
                 self.stage(source, name)
-        self.guessed = False
+        self.guessed, self.answer = False, None
         if not self.density.exists() and not self.controls.get("cold"):
             options |= self.guess_density()
             saved = self.guessed = self.density.exists()
@@ -83,7 +83,8 @@ class SiestaJob(EngineJob[SiestaCalculation]):
             options["DM.UseSaveDM"] = "true"
             if self.calculation.deck.find("File.DM.Init"):
                 options["File.DM.Init"] = self.density.name
-        text = self.calculation.input_text(self.controls | {"options": self.controls["options"] | options})
+        own = {"options": self.controls["options"] | options, "linear_steps": guide.STEPS if self.answer else 0}
+        text = self.calculation.input_text(self.controls | own)
         (self.folder / INPUT).write_text(text, "utf-8", "surrogateescape")
         return [INPUT]
 

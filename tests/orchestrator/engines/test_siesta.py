@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ase.build import molecule
+from ase.units import Rydberg
 from scipy.sparse import csr_array
 
 from orchestrator.engines.calculation import Attempt
-from orchestrator.engines.siesta import Siesta, Start, boxed, density, quantities, read_run
+from orchestrator.engines.siesta import Siesta, Start, boxed, density, guide, quantities, read_run
 from orchestrator.errors import CalculationError, InputError, InterruptionError
 from orchestrator.host import process
 from orchestrator.host.site import Site
@@ -80,6 +81,42 @@ def test_a_start_takes_a_gentle_first_step(tmp_path):
     run(benzene(start=lambda: Start(diagonal(1.0), 0.01)), tmp_path / "1")
     first, second, *_ = quantities.scf_rows((tmp_path / "1/engine.out").read_text())
     assert second[-1] == pytest.approx(first[-1], rel=0.05)
+
+
+def guided(share, seen):
+    def response(residual, overlap):
+        seen.append(abs(residual).max() * Rydberg)
+        assert overlap.diagonal() == pytest.approx(1, abs=1e-4)
+        return share * residual
+
+    return benzene(start=lambda: Start(diagonal(1.0), 0.01, response=response))
+
+
+def test_a_response_takes_the_first_steps_and_siesta_the_rest(tmp_path, calm):
+    result, corrections = run(guided(0.3, seen := []), tmp_path / "1")
+    first, second, *_ = quantities.scf_rows((tmp_path / "1/engine.out").read_text())
+    assert seen[0] == pytest.approx(first[-1], abs=1e-4)
+    assert second[-1] < 0.8 * first[-1]
+    assert (len(seen), corrections) == (min(guide.STEPS, result["scf_steps"] - 1), [])
+    assert result["gap_ev"] == pytest.approx(calm[0]["gap_ev"], abs=0.002)
+    assert not {path.name for path in (tmp_path / "1").iterdir()} & {*guide.FILES}
+
+
+@pytest.mark.parametrize("share", [-3.0, 0.0, 30.0, np.nan])
+def test_a_wrong_response_costs_steps_and_changes_no_number(tmp_path, calm, share):
+    result, _ = run(guided(share, seen := []), tmp_path / "1")
+    assert seen
+    assert result["gap_ev"] == pytest.approx(calm[0]["gap_ev"], abs=0.002)
+
+
+def test_a_siesta_that_cannot_hear_the_guide_mixes_gently_by_itself(tmp_path, calm):
+    (deaf := tmp_path / "deaf").write_text('#!/bin/sh\nexec siesta "$@" < /dev/null\n')
+    deaf.chmod(0o755)
+    result, corrections = run(guided(0.3, seen := []), tmp_path / "job/1", siesta={"command": str(deaf)})
+    first, second, *_ = quantities.scf_rows((tmp_path / "job/1/engine.out").read_text())
+    assert second[-1] == pytest.approx(first[-1], rel=0.05)
+    assert (seen, corrections) == ([], [])
+    assert result["gap_ev"] == pytest.approx(calm[0]["gap_ev"], abs=0.002)
 
 
 def test_an_oscillation_is_caught_long_before_the_step_limit(tmp_path, calm):
