@@ -1,14 +1,9 @@
 """Flakes with their gaps, for the benchmarks that train on them."""
 
-from pathlib import Path
-
-import workflows
 from orchestrator.dataset import Sample
 from orchestrator.results import archive
-from orchestrator.validation import read_yaml
 from workflows.gap import selection
 from workflows.gap.campaign import GapCampaign
-from workflows.gap.parameters import GapParameters
 
 
 def _all_shipped() -> list[Sample]:
@@ -30,10 +25,3 @@ def shipped(flakes: list[selection.Inputs]) -> list[Sample]:
     if missing := sum(each["species"] not in by_species for each in flakes):
         raise SystemExit(f"{missing} of {len(flakes)} flakes are not in {GapCampaign.published}")
     return [by_species[each["species"]] for each in flakes]
-
-
-def of_the_paper() -> tuple[list[selection.Inputs], list[selection.Inputs]]:
-    """The training and test flakes of workflows/paper/gap.yaml."""
-    parameters = read_yaml(Path(workflows.__file__).with_name("paper") / "gap.yaml")["spec"]["parameters"]
-    sets = selection.generated(GapParameters.model_validate(parameters))[0]
-    return sets["train"], sets["test"]

@@ -9,6 +9,7 @@ from analysis.gap.descriptors import site_codes
 from analysis.irprop import IRpropRegressor
 from benchmarks import flakes
 from benchmarks.common import Row, scratch, timed
+from workflows.gap.selection import of_the_paper
 
 FANN = """
 import sys, time
@@ -27,7 +28,7 @@ print(time.process_time() - started, errors[-1])
 
 def run(quick: bool) -> Iterator[Row]:
     """On the training flakes of workflows/paper/gap.yaml."""
-    epochs, samples = 300 if quick else 1000, flakes.shipped(flakes.of_the_paper()[0])
+    epochs, samples = 300 if quick else 1000, flakes.shipped(of_the_paper()["train"])
     inputs = np.array([site_codes(each.inputs["species"]) for each in samples])
     targets = np.array([each.result["gap_ev"] for each in samples])
     with timed() as cost:

@@ -1,12 +1,13 @@
 """The paper's networks on the 900 flakes of workflows/paper/gap.yaml: many starts on its split, then other splits."""
 
 from concurrent.futures import Executor, ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 
 from benchmarks import flakes
 from orchestrator.dataset import Sample
-from workflows.gap import networks
+from workflows.gap import networks, selection
 from workflows.gap.parameters import Networks
 
 HIDDEN, QUANTILES = 100, [0, 0.05, 0.5, 0.95, 1]
@@ -45,9 +46,10 @@ def _describe(samples: list[Sample]) -> None:
 def run(quick: bool) -> None:
     """All gaps are SIESTA's. Quantiles are the least, 5%, the median, 95% and the best."""
     starts, splits, starts_of_splits = (10, 3, 1) if quick else (200, 20, 5)
-    training, test = map(flakes.shipped, flakes.of_the_paper())
+    sets = selection.of_the_paper()
+    training, test = flakes.shipped(sets["train"]), flakes.shipped(sets["test"])
     _describe(samples := training + test)
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
         print(f"The campaign's split, whose test gaps have a deviation of {_column(test).std():.3f} eV:")
         for name, scores in _scores(pool, training, test, starts).items():
             r2, mse, epochs = np.median(scores, axis=0)

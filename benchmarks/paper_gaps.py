@@ -10,10 +10,11 @@ TRAINING_FLAKES = 72
 
 def chosen() -> tuple[list[selection.Inputs], list[selection.Inputs]]:
     """Training flakes at even steps of the BN fraction, whatever their gaps, and the test flakes."""
-    (left, test), picked = flakes.of_the_paper(), []
+    sets = selection.of_the_paper()
+    left, picked = sets["train"], []
     for wanted in np.linspace(1, 0, TRAINING_FLAKES):
         picked.append(left.pop(int(np.argmin([abs(each["bn_fraction"] - wanted) for each in left]))))
-    return picked, test
+    return picked, sets["test"]
 
 
 def run(quick: bool) -> None:

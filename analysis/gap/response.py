@@ -27,7 +27,6 @@ class Step:
     overlap: csr_array
     residual: csr_array
     change: csr_array
-    weight: float
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class ResponseModel:
         def errors(screening: Array) -> Array:
             return np.concatenate(
                 [
-                    each.weight * (_unscreened(each.around, screening, seen) - wanted + wanted.mean())
+                    _unscreened(each.around, screening, seen) - wanted + wanted.mean()
                     for each, (seen, wanted) in zip(steps, pairs, strict=True)
                 ]
             )
@@ -53,7 +52,7 @@ class ResponseModel:
         screening, rows = least_squares(errors, [0, 0, 0.5, 0.03, 0.5], ftol=1e-4).x, []
         for each in steps:
             rough, inputs = _rough(each.around, screening, each.residual, each.overlap)
-            rows.append((each.around.classes, inputs, each.around.blocks(each.change - rough), each.weight))
+            rows.append((each.around.classes, inputs, each.around.blocks(each.change - rough), 1.0))
         return cls(screening, blocks.fitted(rows, 1e-4, 13))
 
     def change(self, around: Surroundings, residual: csr_array, overlap: csr_array) -> csr_array:

@@ -65,18 +65,13 @@ def learnt(path: Path) -> dict[str, Array]:
     return dict(np.load(path))
 
 
-def response_model() -> ResponseModel:
-    """As `learn_response` has learnt it."""
-    return ResponseModel(**learnt(RESPONSE))
-
-
 def surroundings(atoms: Atoms, tight_binding: Array) -> Surroundings:
     """Of a flake in its box."""
     return Surroundings(skeleton(atoms.numbers, atoms.positions), tight_binding, atoms.cell.lengths())
 
 
 def first_guess(atoms: Atoms, mesh_cutoff_ry: float) -> Start:
-    """For a flake in its box, from what `learn_start` has learnt."""
+    """For a flake in its box, from what `learn_start` and `learn_response` have learnt."""
     arrays = learnt(START)
     around = surroundings(atoms, arrays["tight_binding"])
     density = StartModel(arrays["densities"], arrays["overlaps"], arrays["charges"]).density(around)
@@ -84,4 +79,4 @@ def first_guess(atoms: Atoms, mesh_cutoff_ry: float) -> Start:
     first_weight = min(0.1, 0.015 + 0.15 * around.solution.gap_ev)
     # SIESTA goes through its mesh faster in blocks of 4 x 4 x 4 points, but would enlarge one that they do not fill.
     options = {} if (mesh_points(atoms, mesh_cutoff_ry) % 4).any() else {"Mesh.SubDivisions": 4}
-    return Start(density, first_weight, 0.25, options, partial(response_model().change, around))
+    return Start(density, first_weight, 0.25, options, partial(ResponseModel(**learnt(RESPONSE)).change, around))

@@ -1,45 +1,36 @@
-"""`python -m workflows.gap.learn_response` fits shipped/response.npz afresh, in about four minutes.
+"""`python -m workflows.gap.learn_response FOLDER` makes shipped/response.npz, in about a quarter of an hour.
 
-It runs every other flake of `learn_start`, guided by the present response, and learns where their steps led.
+It runs some of the paper's training flakes in FOLDER, unless they are there already, and fits analysis.gap.response
+to their first steps. The response suits the shipped start, so make that first.
 """
 
-from dataclasses import asdict, replace
-from itertools import islice
+import sys
+from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from ase import Atoms
 from ase.units import Rydberg
-from scipy.sparse import csr_array
 
 from analysis.gap.response import ResponseModel, Step
-from orchestrator.engines.calculation import Attempt
-from orchestrator.host.site import Site
-from workflows.gap import dft
-from workflows.gap.learn_start import flakes
+from workflows.gap import dft, selection
+from workflows.gap.learn_start import history
 from workflows.gap.parameters import Dft
 
+FLAKES = range(196, 216)
+"""Any would do that are drawn in this way, which gives small gaps and so a strong response."""
 
-def first_step(atoms: Atoms, weight: float) -> Step:
-    """With the sum of all guided steps as its change."""
-    settings = Dft.model_validate({"tolerance_ev": 0.01}).model_dump()
-    calculation, steps = dft.calculation(atoms, settings), []
+
+def first_step(flake: selection.Inputs, folder: Path) -> Step:
+    """The residual is read off SIESTA's first step, which is linear."""
+    calculation = dft.calculation(selection.atoms_of(flake), Dft.model_validate({}).model_dump())
+    weight = dft.first_guess(calculation.atoms, calculation.mesh_cutoff_ry).first_weight
+    stored = history(calculation, folder)
+    first, second, *_, last = (Rydberg * each for each in stored["h"])
     around = dft.surroundings(calculation.atoms, dft.learnt(dft.START)["tight_binding"])
-    start, model = dft.first_guess(calculation.atoms, settings["mesh_cutoff_ry"]), dft.response_model()
-
-    def recorded(residual: csr_array, overlap: csr_array) -> csr_array:
-        change = model.change(around, residual, overlap)
-        steps.append(Step(around, overlap, Rydberg * residual, Rydberg * change, weight))
-        return change
-
-    with TemporaryDirectory() as folder:
-        attempt = Attempt(Path(folder, "run"), Site.model_validate({}))
-        result = replace(calculation, start=lambda: replace(start, response=recorded)).run(attempt)
-    print(f"{result['formula']}: {result['scf_steps']} SCF steps, after {len(steps)} guided ones", flush=True)
-    return replace(steps[0], change=sum(each.change for each in steps))
+    return Step(around, stored["overlap"][0], (second - first) / weight, last - first)
 
 
 if __name__ == "__main__":
-    fitted = ResponseModel.fit([first_step(atoms, weight) for _, atoms, weight in islice(flakes(), 0, None, 2)])
-    np.savez_compressed(dft.RESPONSE, **asdict(fitted))
+    training = selection.of_the_paper()["train"]
+    steps = [first_step(training[n], Path(sys.argv[1]).resolve() / f"paper{n}" / "run") for n in FLAKES]
+    np.savez_compressed(dft.RESPONSE, **asdict(ResponseModel.fit(steps)))

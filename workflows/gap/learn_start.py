@@ -53,19 +53,18 @@ def _scattered(atoms: Atoms, pairs: int, rng: np.random.Generator) -> Atoms:
     return Atoms(numbers, atoms.positions)
 
 
-def matrices(calculation: Siesta, folder: Path) -> dict[str, csr_array]:
-    """Those of the last SCF step. Runs SIESTA, unless it has finished in this folder."""
+def history(calculation: Siesta, folder: Path) -> dict[str, list[csr_array]]:
+    """The matrices of each SCF step, with no guide. Runs SIESTA, unless it has finished in this folder."""
     if not (folder / "siesta.EIG").exists():
-        replace(calculation, options={**calculation.options, "WriteDMHS.NetCDF": "true"}).run(
-            Attempt(folder, Site.model_validate({}))
-        )
-    return guide.matrices(folder)
+        options = {**calculation.options, "WriteDMHS.History.NetCDF": "true"}
+        replace(calculation, options=options).run(Attempt(folder, Site.model_validate({})))
+    return guide.matrices(folder / "DMHS-0000.nc")
 
 
 def first_levels_ev(calculation: Siesta, start: Start, folder: Path) -> Array:
     """The diagonal of the Hamiltonian that a start makes."""
     one_step = replace(calculation, start=lambda: start, tolerance_ev=1e4, options={"SCF.Mix": "density"})
-    return np.asarray(Rydberg * matrices(one_step, folder)["h"].diagonal())
+    return np.asarray(Rydberg * history(one_step, folder)["h"][-1].diagonal())
 
 
 def main(folder: Path) -> None:
@@ -73,7 +72,8 @@ def main(folder: Path) -> None:
     parameters = Model.load(SHIPPED / "tight-binding.json").arrays["parameters"]
     settings, examples, runs = Dft.model_validate({"tolerance_ev": 0.002}).model_dump(), [], []
     for name, atoms, weight in flakes():
-        last = matrices(calculation := dft.calculation(atoms, settings), folder / name / "converged" / "run")
+        steps = history(calculation := dft.calculation(atoms, settings), folder / name / "converged" / "run")
+        last = {key: each[-1] for key, each in steps.items()}
         around = dft.surroundings(calculation.atoms, parameters)
         examples.append(Example(around, around.blocks(last["dm_out"]), around.blocks(last["overlap"]), weight))
         runs.append((calculation, folder / name / "first" / "run", Rydberg * last["h"].diagonal()))

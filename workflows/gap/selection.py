@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from analysis.gap.hamiltonian import Terms, terms
 from analysis.gap.skeleton import skeleton
 from orchestrator.errors import InputError
 from orchestrator.host.files import digest
+from orchestrator.validation import read_yaml
 from workflows.gap.flakes import Lattice, Mask
 from workflows.gap.parameters import FlakeSet, GapParameters
 
@@ -104,6 +106,12 @@ def generated(parameters: GapParameters) -> tuple[dict[str, list[Inputs]], dict[
             further[name] = stream
     chosen = {name: chosen[name] for name in parameters.flakes}
     return _dealt(chosen, parameters) if parameters.random_split else chosen, further
+
+
+def of_the_paper() -> dict[str, list[Inputs]]:
+    """The `train` and `test` flakes of workflows/paper/gap.yaml."""
+    parameters = read_yaml(Path(__file__).parents[1] / "paper" / "gap.yaml")["spec"]["parameters"]
+    return generated(GapParameters.model_validate(parameters))[0]
 
 
 def _dealt(chosen: dict[str, list[Inputs]], parameters: GapParameters) -> dict[str, list[Inputs]]:

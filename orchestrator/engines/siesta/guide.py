@@ -44,12 +44,16 @@ end
 """
 
 
-def matrices(folder: Path) -> dict[str, csr_array]:
-    """Of the latest SCF step of a run with WriteDMHS.NetCDF and no spin: `overlap`, `h` in Ry, and `dm_out`."""
-    with netcdf_file(folder / _BEFORE, mmap=False) as file:
-        stored = {name: variable.data.ravel() for name, variable in file.variables.items()}
-    places = stored["column"] - 1, np.r_[stored["row_pointer"], len(stored["column"])]
-    return {name: csr_array((stored[name].astype(float), *places)) for name in ("overlap", "h", "dm_out")}
+def matrices(path: Path) -> dict[str, list[csr_array]]:
+    """Of each SCF step in one of SIESTA's DMHS files, without spin: `overlap`, `h` in Ry, and `dm_out`."""
+    with netcdf_file(path, mmap=False) as file:
+        stored = {name: variable.data for name, variable in file.variables.items()}
+    columns = stored["column"] - 1
+    places = columns, np.r_[stored["row_pointer"], len(columns)]
+    return {
+        name: [csr_array((step, *places), copy=True) for step in stored[name].astype(float).reshape(-1, len(columns))]
+        for name in ("overlap", "h", "dm_out")
+    }
 
 
 class Guide:
@@ -73,8 +77,9 @@ class Guide:
 
     def _next(self) -> NDArray[np.float64]:
         """The Hamiltonian's elements, in SIESTA's order."""
-        stored = matrices(self._folder)
-        before, overlap, residual = stored["h"], stored["overlap"], stored["h"].copy()
+        stored = matrices(self._folder / _BEFORE)
+        [before], [overlap] = stored["h"], stored["overlap"]
+        residual = before.copy()
         residual.data = Density.read(self._folder / _AFTER).values - before.data
         if (size := float(np.linalg.norm(residual.data))) < self._least:
             self._least = size
