@@ -1,8 +1,8 @@
 """Better first steps than a mixer can take, from a model of how the structure's electrons respond.
 
 SIESTA writes the Hamiltonian that went into a step and the one that came out. Its Lua hook then waits for a line on
-its standard input, and takes ours for the next step. SIESTA's own mixer goes on from there, and its
-own test ends the SCF.
+its standard input, and takes ours for the next step. SIESTA's own mixer goes on from there, and its own test ends
+the SCF.
 """
 
 from pathlib import Path
