@@ -143,7 +143,11 @@ main()
 
 
 @pytest.mark.parametrize(
-    ("file", "overrides"), [("vacancy.yaml", ["sheets.test.count=240"]), ("gap.yaml", []), ("paper/gap-small.yaml", [])]
+    ("file", "overrides"),
+    [
+        ("vacancy.yaml", ["sheets.test.count=240"]),
+        *((file, []) for file in ("gap.yaml", "paper/gap-small.yaml", "paper/gap.yaml")),
+    ],
 )
 def test_every_shipped_result_keeps_its_id_and_the_shipped_campaigns_find_theirs(file, overrides):
     """This also notices if numpy's random streams change, from which the jobs are drawn."""
